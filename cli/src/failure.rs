@@ -1,0 +1,54 @@
+//! How a command can fail, and the exit status that goes with each way.
+
+use std::process::ExitCode;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub enum Failure {
+    /// The input was fine, but the work could not be done. What `?` gives for any error.
+    Failed(anyhow::Error),
+    /// Bad usage or bad input.
+    BadInput(anyhow::Error),
+    /// A gate or a budget was not met.
+    NotMet(String),
+}
+
+impl Failure {
+    pub fn bad_input(message: impl Into<String>) -> Self {
+        Self::BadInput(anyhow::Error::msg(message.into()))
+    }
+
+    pub fn report(self) -> ExitCode {
+        let (status, message) = match self {
+            Self::Failed(error) if is_closed_pipe(&error) => return ExitCode::SUCCESS,
+            Self::Failed(error) => (1, format!("error: {error:#}")),
+            Self::BadInput(error) => (2, format!("error: {error:#}")),
+            Self::NotMet(reason) => (3, reason),
+        };
+        eprintln!("{message}");
+        ExitCode::from(status)
+    }
+}
+
+/// A reader such as `head` that has seen enough is not a failure.
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub trait OrBadInput<T> {
+    /// Blames the error on the user's input.
+    fn or_bad_input(self) -> Outcome<T>;
+}
+
+impl<T, E: Into<anyhow::Error>> OrBadInput<T> for Result<T, E> {
+    fn or_bad_input(self) -> Outcome<T> {
+        self.map_err(|error| Failure::BadInput(error.into()))
+    }
+}

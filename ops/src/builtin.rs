@@ -1,0 +1,56 @@
+//! The ops and devices that kernelfleet knows without being told.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use crate::{Device, Op};
+
+const OP_FILES: [&str; 6] = [
+    include_str!("../builtin/attention_decode.toml"),
+    include_str!("../builtin/attention_prefill.toml"),
+    include_str!("../builtin/matmul.toml"),
+    include_str!("../builtin/rms_norm.toml"),
+    include_str!("../builtin/rope.toml"),
+    include_str!("../builtin/swiglu.toml"),
+];
+
+pub fn ops() -> &'static [Op] {
+    static OPS: LazyLock<[Op; 6]> =
+        LazyLock::new(|| OP_FILES.map(|text| Op::from_toml(text, |_| false).expect("built-in op files are tested")));
+    &*OPS
+}
+
+pub fn op(name: &str) -> Option<&'static Op> {
+    ops().iter().find(|op| op.name == name)
+}
+
+/// The nominal specs of a well-known GPU, by our name for it or the driver's.
+pub fn device(name: &str) -> Option<&'static Device> {
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        let file = toml::from_str::<BTreeMap<String, Vec<Device>>>(include_str!("../builtin/devices.toml"));
+        file.expect("the built-in device file is tested").into_values().flatten().collect()
+    });
+    DEVICES.iter().find(|device| device.answers_to(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Device, Params, Scope};
+
+    #[test]
+    fn matmul_counts_quantised_weights_at_their_own_size() {
+        let op = super::op("matmul").unwrap();
+        let bytes = |weight_dtype| {
+            let fields = [("m", "1"), ("n", "32"), ("k", "32"), ("dtype", "f16"), ("weight_dtype", weight_dtype)];
+            let problem = op.problem(fields).unwrap();
+            Scope { op, problem: &problem, params: &Params::new(), device: &Device::default() }.value("bytes")
+        };
+        assert_eq!((bytes(""), bytes("q4_0")), (Some(128.0 + 2048.0), Some(128.0 + 576.0)));
+    }
+
+    #[test]
+    fn a_device_answers_to_the_drivers_name() {
+        let device = super::device("NVIDIA H100 80GB HBM3").unwrap();
+        assert_eq!((device.name.as_str(), device.spec("sm_count")), ("h100_sxm", Some(132.0)));
+    }
+}

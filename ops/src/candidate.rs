@@ -1,0 +1,115 @@
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+
+use serde::{Deserialize, Serialize, Serializer};
+
+/// A candidate's parameters, by name without the `param_` prefix.
+pub type Params = BTreeMap<String, ParamValue>;
+
+/// One kernel with its parameters. Name and parameters together identify it.
+///
+/// The implicit candidate of a table without a `candidate` column has an empty name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Candidate {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: Params,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(untagged, expecting = "a number or a string")]
+pub enum ParamValue {
+    Number(f64),
+    Text(String),
+}
+
+impl ParamValue {
+    /// A number if the text is a finite one, and otherwise the text itself.
+    pub fn parse(text: &str) -> Self {
+        match text.parse::<f64>() {
+            Ok(number) if number.is_finite() => Self::Number(number),
+            _ => Self::Text(text.to_owned()),
+        }
+    }
+
+    pub fn as_number(&self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            Self::Text(_) => None,
+        }
+    }
+}
+
+/// Whole numbers are written without a fraction, so that SQL can compare the stored text with `'64'`.
+impl Serialize for ParamValue {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        const LARGEST_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
+        match self {
+            Self::Number(number) if number.fract() == 0.0 && number.abs() <= LARGEST_EXACT_INTEGER => {
+                serializer.serialize_i64(*number as i64)
+            }
+            Self::Number(number) => serializer.serialize_f64(*number),
+            Self::Text(text) => serializer.serialize_str(text),
+        }
+    }
+}
+
+impl Ord for ParamValue {
+    fn cmp(&self, other: &Self) -> Ordering {
+        match (self, other) {
+            // Adding zero turns -0 into 0.
+            (Self::Number(left), Self::Number(right)) => (left + 0.0).total_cmp(&(right + 0.0)),
+            (Self::Text(left), Self::Text(right)) => left.cmp(right),
+            (Self::Number(_), Self::Text(_)) => Ordering::Less,
+            (Self::Text(_), Self::Number(_)) => Ordering::Greater,
+        }
+    }
+}
+
+impl PartialOrd for ParamValue {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ParamValue {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ParamValue {}
+
+impl Hash for ParamValue {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Number(number) => (number + 0.0).to_bits().hash(state),
+            Self::Text(text) => text.hash(state),
+        }
+    }
+}
+
+impl fmt::Display for ParamValue {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(formatter),
+            Self::Text(text) => text.fmt(formatter),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{ParamValue, Params};
+
+    #[test]
+    fn params_round_trip_as_sorted_json() {
+        let params: Params =
+            [("tile", "64.0"), ("mode", "inf"), ("ratio", "0.5")].map(|(k, v)| (k.into(), ParamValue::parse(v))).into();
+        let json = serde_json::to_string(&params).unwrap();
+        assert_eq!(json, r#"{"mode":"inf","ratio":0.5,"tile":64}"#);
+        assert_eq!(serde_json::from_str::<Params>(&json).unwrap(), params);
+    }
+}

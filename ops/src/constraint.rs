@@ -1,0 +1,92 @@
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Formula, FormulaError};
+
+/// A comparison of two formulas that must hold for a candidate to run, such as `k % param_block_k == 0`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Constraint {
+    left: Formula,
+    comparison: &'static Comparison,
+    right: Formula,
+}
+
+#[derive(Debug, PartialEq)]
+struct Comparison {
+    symbol: &'static str,
+    /// Whether it holds when the left side is less, equal or greater.
+    holds: [bool; 3],
+}
+
+/// Two-character symbols come first, so that `<=` is not read as `<`.
+const COMPARISONS: &[Comparison] = &[
+    Comparison { symbol: "<=", holds: [true, true, false] },
+    Comparison { symbol: ">=", holds: [false, true, true] },
+    Comparison { symbol: "==", holds: [false, true, false] },
+    Comparison { symbol: "!=", holds: [true, false, true] },
+    Comparison { symbol: "<", holds: [true, false, false] },
+    Comparison { symbol: ">", holds: [false, false, true] },
+];
+
+impl Constraint {
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.left.names().iter().chain(self.right.names()).map(String::as_str)
+    }
+
+    /// `None` where an input is absent, so that the constraint cannot be checked.
+    pub fn holds(&self, value_of: impl Fn(&str) -> Option<f64>) -> Option<bool> {
+        let order = self.left.evaluate(&value_of).partial_cmp(&self.right.evaluate(&value_of))?;
+        Some(self.comparison.holds[(order as i8 + 1) as usize])
+    }
+}
+
+impl FromStr for Constraint {
+    type Err = FormulaError;
+
+    fn from_str(text: &str) -> Result<Self, FormulaError> {
+        for comparison in COMPARISONS {
+            if let Some((left, right)) = text.split_once(comparison.symbol) {
+                return Ok(Self { left: left.parse()?, comparison, right: right.parse()? });
+            }
+        }
+        let cause = "expected a comparison (<, <=, ==, !=, >= or >)".to_owned();
+        Err(FormulaError { text: text.to_owned(), position: 1, cause })
+    }
+}
+
+impl TryFrom<String> for Constraint {
+    type Error = FormulaError;
+
+    fn try_from(text: String) -> Result<Self, FormulaError> {
+        text.parse()
+    }
+}
+
+impl From<Constraint> for String {
+    fn from(constraint: Constraint) -> String {
+        constraint.to_string()
+    }
+}
+
+impl fmt::Display for Constraint {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {} {}", self.left, self.comparison.symbol, self.right)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Constraint;
+
+    #[test]
+    fn compares_or_says_that_it_cannot() {
+        let holds = |text: &str| text.parse::<Constraint>().unwrap().holds(|name| (name == "m").then_some(8.0));
+        let found = ["m <= 8", "m < 8", "m % 4 == 0", "m != 8", "m > 7", "m >= 9"].map(holds);
+        assert_eq!(found, [true, false, true, false, true, false].map(Some));
+        assert_eq!(holds("m <= shared_bytes"), None);
+        assert!("m = 8".parse::<Constraint>().is_err());
+    }
+}

@@ -1,0 +1,47 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// A GPU or CPU model. Everything but the name may be unknown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub family: String,
+    /// The numeric columns of a device table: [`Device::STANDARD_SPECS`], and any others.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub specs: BTreeMap<String, f64>,
+    /// Other names for the same model, such as the driver's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aliases: Vec<String>,
+}
+
+impl Device {
+    pub const STANDARD_SPECS: [&str; 6] =
+        ["sm_count", "memory_gb", "memory_gb_per_s", "l2_mb", "tflops_f16", "tflops_f32"];
+
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }
+    }
+
+    pub fn spec(&self, name: &str) -> Option<f64> {
+        self.specs.get(name).copied()
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.name == name || self.aliases.iter().any(|alias| alias == name)
+    }
+
+    /// Takes from `other` whatever this device lacks, and changes nothing that it has.
+    pub fn fill_from(&mut self, other: &Device) {
+        if self.family.is_empty() {
+            self.family.clone_from(&other.family);
+        }
+        for (name, value) in &other.specs {
+            self.specs.entry(name.clone()).or_insert(*value);
+        }
+        self.aliases.extend(other.aliases.iter().cloned());
+        self.aliases.sort();
+        self.aliases.dedup();
+    }
+}

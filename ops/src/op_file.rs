@@ -1,0 +1,107 @@
+//! Op files: the TOML form of an [`Op`].
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use crate::{DefaultValue, Formula, FormulaError, Op, OpError};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OpFile {
+    name: String,
+    dims: Vec<String>,
+    #[serde(default)]
+    labels: Vec<String>,
+    #[serde(default)]
+    defaults: BTreeMap<String, DefaultValue>,
+    flops: Located,
+    bytes: Located,
+    #[serde(default)]
+    features: BTreeMap<String, Located>,
+}
+
+type Located = toml::Spanned<FormulaText>;
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a formula must be a string or a number")]
+enum FormulaText {
+    Text(String),
+    Number(f64),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpFileError {
+    #[error("line {line}: {message}: `{text}`")]
+    Syntax { line: usize, message: String, text: String },
+    #[error("line {line}: bad formula for `{field}`: {cause}")]
+    Formula { line: usize, field: String, cause: FormulaError },
+    #[error("line {line}: {cause}")]
+    UnknownName { line: usize, cause: OpError },
+    #[error(transparent)]
+    Invalid(OpError),
+}
+
+impl Op {
+    /// Parses and validates an op file. `is_device_column` is as in [`Op::validate`].
+    pub fn from_toml(text: &str, is_device_column: impl Fn(&str) -> bool) -> Result<Op, OpFileError> {
+        let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
+        let file: OpFile = toml::from_str(text).map_err(|error| {
+            let line = line_at(error.span().map_or(0, |span| span.start));
+            let text = text.lines().nth(line - 1).unwrap_or_default().chars().take(200).collect();
+            OpFileError::Syntax { line, message: error.message().to_owned(), text }
+        })?;
+        let formula = |field: &str, located: &Located| {
+            let parsed = match located.get_ref() {
+                FormulaText::Text(text) => text.parse::<Formula>(),
+                FormulaText::Number(number) => number.to_string().parse(),
+            };
+            let line = line_at(located.span().start);
+            parsed.map_err(|cause| OpFileError::Formula { line, field: field.to_owned(), cause })
+        };
+        let mut features: Vec<_> = file.features.iter().collect();
+        features.sort_by_key(|(_, located)| located.span().start);
+        let features = features.into_iter().map(|(name, located)| Ok((name.clone(), formula(name, located)?)));
+        let op = Op {
+            flops: formula("flops", &file.flops)?,
+            bytes: formula("bytes", &file.bytes)?,
+            features: features.collect::<Result<_, _>>()?,
+            name: file.name,
+            dims: file.dims,
+            labels: file.labels,
+            defaults: file.defaults,
+        };
+        match op.validate(is_device_column) {
+            Ok(()) => Ok(op),
+            Err(cause @ OpError::UnknownName { field, .. }) => {
+                let located = if field == "flops" { &file.flops } else { &file.bytes };
+                Err(OpFileError::UnknownName { line: line_at(located.span().start), cause })
+            }
+            Err(cause) => Err(OpFileError::Invalid(cause)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Op;
+
+    const HEAD: &str = "name = 'scan'\ndims = ['n']\nflops = 0\n";
+
+    fn parse(tail: &str) -> Result<Op, String> {
+        Op::from_toml(&format!("{HEAD}{tail}"), |_| false).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn features_keep_the_order_of_the_file() {
+        let op = parse("bytes = '8 * n'\n[features]\nz = 'n / 2'\na = 'z + 1'").unwrap();
+        assert_eq!(op.features.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), ["z", "a"]);
+    }
+
+    #[test]
+    fn errors_give_the_line() {
+        assert_eq!(parse("bytes = '8 * m'").unwrap_err(), "line 4: unknown name `m` in bytes = \"8 * m\"");
+        assert!(parse("bytes = '8 *'").unwrap_err().starts_with("line 4: bad formula for `bytes`: expected a number"));
+        assert!(parse("bytes = 'n'\nlables = []").unwrap_err().starts_with("line 5: unknown field `lables`"));
+    }
+}

@@ -1,0 +1,117 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Candidate, Problem};
+
+/// One candidate timed on one problem on one unit. An empty string means "not known".
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub problem: Problem,
+    pub candidate: Candidate,
+    pub pack: String,
+    pub revision: String,
+    /// The model's name as the driver or the imported file gave it.
+    pub device: String,
+    /// The UUID of the card or MIG slice.
+    pub unit: String,
+    pub node: String,
+    pub stack: String,
+    pub method: String,
+    pub status: Status,
+    /// Why the status is not `ok`.
+    pub detail: String,
+    /// The median time of one launch. Present exactly when the status is `ok`.
+    pub time_us: Option<f64>,
+    pub spread: Spread,
+    pub conditions: Conditions,
+    /// Reasons to distrust the time. A flagged sample stays out of training unless asked for.
+    pub flags: Vec<String>,
+    /// How long the device was kept busy to obtain this sample.
+    pub cost_us: Option<f64>,
+    pub campaign: String,
+    pub work_id: String,
+    /// Microseconds since the Unix epoch. Never the time of import.
+    pub measured_at_us: Option<i64>,
+    /// Facts that have no column.
+    pub extra: BTreeMap<String, serde_json::Value>,
+}
+
+impl Sample {
+    /// The flag on samples from a stand-in driver, whose times mean nothing.
+    pub const SIMULATED: &str = "simulated";
+}
+
+/// How the timed launches behind a sample were spread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spread {
+    pub launches: Option<u32>,
+    pub mean_us: Option<f64>,
+    pub stddev_us: Option<f64>,
+    pub min_us: Option<f64>,
+    pub p95_us: Option<f64>,
+    pub p99_us: Option<f64>,
+}
+
+/// The state of the unit while it was timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub sm_clock_mhz: Option<f64>,
+    pub memory_clock_mhz: Option<f64>,
+    pub power_w: Option<f64>,
+    pub temperature_c: Option<f64>,
+    pub other_processes: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Ok,
+    /// It ran, and its output differed from the reference.
+    Wrong,
+    Timeout,
+    Crash,
+    OutOfMemory,
+    CompileError,
+    LaunchError,
+    /// A failure of no more particular kind.
+    Failed,
+}
+
+impl Status {
+    const ALL: [Self; 8] = [
+        Self::Ok,
+        Self::Wrong,
+        Self::Timeout,
+        Self::Crash,
+        Self::OutOfMemory,
+        Self::CompileError,
+        Self::LaunchError,
+        Self::Failed,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Wrong => "wrong",
+            Self::Timeout => "timeout",
+            Self::Crash => "crash",
+            Self::OutOfMemory => "out_of_memory",
+            Self::CompileError => "compile_error",
+            Self::LaunchError => "launch_error",
+            Self::Failed => "failed",
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|status| status.as_str() == name)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.as_str())
+    }
+}

@@ -1,0 +1,129 @@
+//! What a pack offers, without its code: agents register this, and the weight file carries it to the selector.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Candidate, Constraint, ParamValue, Params, Scope};
+
+/// The candidates of one revision of one pack.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Space {
+    pub pack: String,
+    pub revision: String,
+    pub op: String,
+    pub kernels: Vec<KernelSpace>,
+}
+
+/// One kernel: a candidate for each combination of its parameters' values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KernelSpace {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, Vec<ParamValue>>,
+    /// The values that it accepts for each label. A label that is not listed may be anything.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, Vec<String>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constraints: Vec<Constraint>,
+}
+
+/// Whether a candidate can run a problem on a device.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict<'a> {
+    Runs,
+    /// Nothing rules it out, but an input of this constraint is unknown.
+    Unchecked(&'a Constraint),
+    Breaks(&'a Constraint),
+    RejectsLabel(&'a str),
+}
+
+impl KernelSpace {
+    /// Every combination of parameters, less those that a constraint rules out whatever the problem and device.
+    pub fn candidates(&self) -> impl Iterator<Item = Candidate> + '_ {
+        let combinations = self.params.values().fold(1usize, |count, values| count.saturating_mul(values.len()));
+        (0..combinations)
+            .map(|index| self.combination(index))
+            .filter(|params| self.allows(params))
+            .map(|params| Candidate { name: self.candidate_name(&params), params })
+    }
+
+    /// Whether the candidate is this kernel with some parameters.
+    pub fn declares(&self, candidate: &Candidate) -> bool {
+        candidate.name == self.candidate_name(&candidate.params)
+    }
+
+    pub fn verdict(&self, scope: &Scope<'_>) -> Verdict<'_> {
+        for (label, accepted) in &self.labels {
+            if !scope.problem.labels.get(label).is_some_and(|value| accepted.contains(value)) {
+                return Verdict::RejectsLabel(label);
+            }
+        }
+        let mut verdict = Verdict::Runs;
+        for constraint in &self.constraints {
+            match constraint.holds(|name| scope.value(name)) {
+                Some(true) => {}
+                Some(false) => return Verdict::Breaks(constraint),
+                None => verdict = Verdict::Unchecked(constraint),
+            }
+        }
+        verdict
+    }
+
+    fn combination(&self, mut index: usize) -> Params {
+        let mut params = Params::new();
+        for (name, values) in self.params.iter().rev() {
+            params.insert(name.clone(), values[index % values.len()].clone());
+            index /= values.len();
+        }
+        params
+    }
+
+    fn allows(&self, params: &Params) -> bool {
+        let value_of = |name: &str| params.get(name.strip_prefix("param_")?)?.as_number();
+        self.constraints.iter().all(|constraint| constraint.holds(value_of) != Some(false))
+    }
+
+    /// The name repeats the parameters, so that `GROUP BY candidate` alone tells candidates apart.
+    fn candidate_name(&self, params: &Params) -> String {
+        params.iter().fold(self.name.clone(), |mut name, (param, value)| {
+            let _ = write!(name, ":{param}={value}");
+            name
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{KernelSpace, Verdict};
+    use crate::{Device, Scope, op::tests::op};
+
+    fn tiled() -> KernelSpace {
+        let json = r#"{"name": "tiled", "params": {"a": [8, 64], "b": [8, 32]}, "labels": {"dtype": ["f32"]},
+            "constraints": ["param_a * param_b <= 1024", "m >= param_a", "bytes <= shared_bytes"]}"#;
+        serde_json::from_str(json).unwrap()
+    }
+
+    #[test]
+    fn lists_the_combinations_that_could_ever_run() {
+        let names: Vec<_> = tiled().candidates().map(|candidate| candidate.name).collect();
+        assert_eq!(names, ["tiled:a=8:b=8", "tiled:a=8:b=32", "tiled:a=64:b=8"]);
+        assert!(tiled().candidates().all(|candidate| tiled().declares(&candidate)));
+    }
+
+    #[test]
+    fn judges_a_problem_on_a_device() {
+        let (op, kernel) = (op(), tiled());
+        let params = kernel.candidates().next().unwrap().params;
+        let roomy = Device { specs: [("shared_bytes".into(), 64.0)].into(), ..Device::default() };
+        let verdict = |m, dtype, device: &Device| {
+            let problem = op.problem([("m", m), ("dtype", dtype)]).unwrap();
+            kernel.verdict(&Scope { op: &op, problem: &problem, params: &params, device })
+        };
+        assert_eq!(verdict("16", "f32", &roomy), Verdict::Runs);
+        assert_eq!(verdict("17", "f32", &roomy), Verdict::Breaks(&kernel.constraints[2]));
+        assert_eq!(verdict("16", "f32", &Device::default()), Verdict::Unchecked(&kernel.constraints[2]));
+        assert_eq!(verdict("16", "f16", &roomy), Verdict::RejectsLabel("dtype"));
+    }
+}
