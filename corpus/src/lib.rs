@@ -1,0 +1,24 @@
+//! The corpus: samples as immutable Parquet files, what is known about their ops and devices, and the readers
+//! that bring users' files in.
+//!
+//! This crate is internal to kernelfleet and makes no promise of stability. The files that it writes do.
+
+mod batch;
+mod catalog;
+mod corpus;
+mod error;
+mod parquet;
+mod paths;
+mod store;
+
+pub use corpus::{Corpus, Cursor, WorkDone};
+pub use error::{CorpusError, InputError};
+pub use paths::BatchId;
+pub use store::Stored;
+
+/// Of the marker, of each catalog record and of each batch's footer.
+const FORMAT_VERSION: u64 = 1;
+
+fn check_version(found: u64, place: &str) -> Result<(), CorpusError> {
+    if found > FORMAT_VERSION { Err(CorpusError::NewerVersion { place: place.to_owned(), found }) } else { Ok(()) }
+}
