@@ -1,70 +1,94 @@
-//! Reads Parquet files one row group at a time.
+//! Reads Parquet files one column of one row group at a time.
+//!
+//! This uses polars' Parquet layer without its data frames, which are built unoptimised and know fewer types.
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::Cursor;
+use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
-use polars::io::mmap::MmapBytesReader;
-use polars::prelude::{DataFrame, FileMetadata, ParallelStrategy, ParquetReader, PolarsResult, SerReader};
+use polars::prelude::{ArrayRef, ArrowSchema, PolarsError, PolarsResult};
+use polars_buffer::Buffer;
+use polars_parquet::read::{
+    BasicDecompressor, FileMetadata, PageReader, RowGroupMetadata, column_iter_to_arrays, infer_schema, read_metadata,
+};
 
 pub(crate) enum ParquetBytes {
     File(File),
-    Memory(Arc<Vec<u8>>),
+    Memory(Buffer<u8>),
 }
 
 pub(crate) struct ParquetFile {
     bytes: ParquetBytes,
-    metadata: Arc<FileMetadata>,
+    metadata: FileMetadata,
+    schema: ArrowSchema,
     footer: Vec<(String, String)>,
 }
 
 impl ParquetBytes {
-    fn reader(&self) -> PolarsResult<ParquetReader<Box<dyn MmapBytesReader + '_>>> {
-        let bytes: Box<dyn MmapBytesReader> = match self {
-            Self::File(file) => Box::new(file.try_clone()?),
-            Self::Memory(bytes) => Box::new(Cursor::new(bytes.as_slice())),
-        };
-        Ok(ParquetReader::new(bytes).read_parallel(ParallelStrategy::None))
+    fn range(&self, range: Range<u64>) -> PolarsResult<Buffer<u8>> {
+        match self {
+            Self::Memory(bytes) => Ok(bytes.clone().sliced(range.start as usize..range.end as usize)),
+            Self::File(file) => {
+                let (mut file, mut bytes) = (file, Vec::new());
+                file.seek(SeekFrom::Start(range.start))?;
+                file.take(range.end - range.start).read_to_end(&mut bytes)?;
+                Ok(bytes.into())
+            }
+        }
     }
 }
 
 impl ParquetFile {
-    pub(crate) fn open(bytes: ParquetBytes) -> Result<Self, String> {
-        let mut metadata = guarded(|| Ok(FileMetadata::clone(bytes.reader()?.get_metadata()?)))?;
-        // Without the writer's Arrow schema, categories and enums read as the plain strings that they are.
-        let footer = metadata.key_value_metadata.take().into_iter().flatten();
-        let footer = footer.filter_map(|entry| Some((entry.key, entry.value?))).collect();
-        Ok(Self { bytes, metadata: Arc::new(metadata), footer })
+    pub(crate) fn open(mut bytes: ParquetBytes) -> Result<Self, String> {
+        guarded(|| {
+            let mut metadata = match &mut bytes {
+                ParquetBytes::File(file) => read_metadata(file)?,
+                ParquetBytes::Memory(bytes) => read_metadata(&mut Cursor::new(&bytes[..]))?,
+            };
+            // Without the writer's Arrow schema, categories and enums read as the plain strings that they are.
+            let footer = metadata.key_value_metadata.take().into_iter().flatten();
+            let footer = footer.filter_map(|entry| Some((entry.key, entry.value?))).collect();
+            Ok(Self { schema: infer_schema(&metadata)?, bytes, metadata, footer })
+        })
     }
 
     pub(crate) fn footer(&self, key: &str) -> Option<&str> {
         self.footer.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
     }
 
-    pub(crate) fn metadata(&self) -> &FileMetadata {
-        &self.metadata
+    pub(crate) fn column_names(&self) -> impl Iterator<Item = &str> {
+        self.schema.iter_names().map(|name| name.as_str())
     }
 
-    /// Decodes the named columns, or all, a row group at each step.
-    pub(crate) fn groups(&self, columns: Option<&[&str]>) -> impl Iterator<Item = Result<DataFrame, String>> {
-        let mut start = 0;
-        self.metadata.row_groups.iter().map(move |group| {
-            let slice = (start, group.num_rows());
-            start += group.num_rows();
-            guarded(|| {
-                let mut reader = self.bytes.reader()?;
-                reader.set_metadata(self.metadata.clone());
-                let columns = columns.map(|names| names.iter().map(|name| (*name).to_owned()).collect());
-                reader.with_columns(columns).with_slice(Some(slice)).finish()
-            })
+    pub(crate) fn groups(&self) -> &[RowGroupMetadata] {
+        &self.metadata.row_groups
+    }
+
+    /// The column's values in this group, in pieces that add up to the group's rows.
+    pub(crate) fn column(&self, group: &RowGroupMetadata, name: &str) -> Result<Vec<ArrayRef>, String> {
+        guarded(|| {
+            let missing = || PolarsError::ColumnNotFound(name.to_owned().into());
+            let field = self.schema.get(name).ok_or_else(missing)?;
+            let (mut pages, mut types) = (Vec::new(), Vec::new());
+            for chunk in group.columns_under_root_iter(name).ok_or_else(missing)? {
+                let bytes = Cursor::new(self.bytes.range(chunk.byte_range())?);
+                pages.push(BasicDecompressor::new(PageReader::new(bytes, chunk, Vec::new(), usize::MAX), Vec::new()));
+                types.push(&chunk.descriptor().descriptor.primitive_type);
+            }
+            let (arrays, _) = column_iter_to_arrays(pages, types, field.clone(), None)?;
+            if arrays.iter().map(|array| array.len()).sum::<usize>() != group.num_rows() {
+                return Err(PolarsError::ShapeMismatch(format!("`{name}` has the wrong length").into()));
+            }
+            Ok(arrays)
         })
     }
 }
 
 /// polars panics on some damaged files. Turns that into an error, and keeps the panic's report off the terminal.
-fn guarded<T>(decode: impl FnOnce() -> PolarsResult<T>) -> Result<T, String> {
+pub(crate) fn guarded<T>(decode: impl FnOnce() -> PolarsResult<T>) -> Result<T, String> {
     thread_local!(static DECODING: Cell<bool> = const { Cell::new(false) });
     static QUIET_HOOK: Once = Once::new();
     QUIET_HOOK.call_once(|| {

@@ -8,7 +8,7 @@ use kernelfleet_ops::{ParamValue, Sample, Status};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub(super) enum Field {
+pub(crate) enum Field {
     /// Never null. The first function appends the text to a buffer.
     Text(fn(&Sample, &mut Vec<u8>), fn(&mut Sample, &str) -> Result<(), String>),
     Real(fn(&Sample) -> Option<f64>, fn(&mut Sample, f64)),
@@ -45,7 +45,7 @@ macro_rules! count {
     };
 }
 
-pub(super) const COLUMNS: [(&str, Field); 32] = [
+pub(crate) static COLUMNS: [(&str, Field); 32] = [
     ("op", text!(problem.op)),
     ("dims", Field::Text(dims_to_json, |sample, text| from_json(&mut sample.problem.dims, text))),
     ("labels", json!(problem.labels)),
@@ -97,4 +97,11 @@ fn to_json(value: &impl Serialize, out: &mut Vec<u8>) {
 
 fn from_json<T: DeserializeOwned>(field: &mut T, text: &str) -> Result<(), String> {
     serde_json::from_str(text).map(|value| *field = value).map_err(|error| format!("{error} in `{text}`"))
+}
+
+/// The columns that a measurement table may have under the same name and with the same text.
+pub(crate) fn table_columns() -> impl Iterator<Item = &'static (&'static str, Field)> {
+    const HANDLED_APART: [&str; 9] =
+        ["op", "dims", "labels", "candidate", "params", "device", "status", "time_us", "measured_at_us"];
+    COLUMNS.iter().filter(|(name, _)| !HANDLED_APART.contains(name))
 }

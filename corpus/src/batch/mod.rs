@@ -6,6 +6,7 @@ mod read;
 mod write;
 
 pub(crate) use check::check_sample;
+pub(crate) use columns::{COLUMNS, Field, table_columns};
 pub(crate) use read::BatchFile;
 pub(crate) use write::BatchWriter;
 

@@ -1,5 +1,6 @@
 use kernelfleet_ops::Sample;
-use polars::prelude::{Column, DataFrame, PolarsError, PolarsResult};
+use polars_arrow::array::{Array, PrimitiveArray, Utf8ViewArray};
+use polars_parquet::read::RowGroupMetadata;
 
 use super::columns::{COLUMNS, Field};
 use super::{DIGEST_KEY, VERSION_KEY};
@@ -29,43 +30,51 @@ impl BatchFile {
 
     /// Where `only` names columns, the other fields of each sample keep their defaults.
     pub(crate) fn scan(&self, only: Option<&[&str]>, visit: &mut dyn FnMut(Sample)) -> Result<(), CorpusError> {
-        let wanted = |name: &str| only.is_none_or(|only| only.contains(&name));
-        let names: Vec<&str> = COLUMNS.iter().map(|(name, _)| *name).filter(|name| wanted(name)).collect();
-        for frame in self.file.groups(Some(&names)) {
-            let samples = frame.and_then(|frame| decode(&frame, wanted).map_err(|error| error.to_string()));
-            let samples = samples.map_err(|cause| CorpusError::Damaged { place: self.place.clone(), cause })?;
-            samples.into_iter().for_each(&mut *visit);
+        for group in self.file.groups() {
+            let damaged = |cause| CorpusError::Damaged { place: self.place.clone(), cause };
+            self.decode(group, only).map_err(damaged)?.into_iter().for_each(&mut *visit);
         }
         Ok(())
     }
-}
 
-fn decode(frame: &DataFrame, wanted: impl Fn(&str) -> bool) -> PolarsResult<Vec<Sample>> {
-    let mut samples = vec![Sample::default(); frame.height()];
-    for (name, field) in COLUMNS.iter().filter(|(name, _)| wanted(name)) {
-        fill(&mut samples, frame.column(name)?, field)?;
-    }
-    Ok(samples)
-}
-
-fn fill(samples: &mut [Sample], column: &Column, field: &Field) -> PolarsResult<()> {
-    if column.null_count() == samples.len() {
-        return Ok(());
-    }
-    match field {
-        Field::Text(_, set) => {
-            for (sample, text) in samples.iter_mut().zip(column.str()?.downcast_iter().flat_map(|a| a.values_iter())) {
-                set(sample, text).map_err(|cause| PolarsError::ComputeError(cause.into()))?;
+    fn decode(&self, group: &RowGroupMetadata, only: Option<&[&str]>) -> Result<Vec<Sample>, String> {
+        let mut samples = Vec::new();
+        for (name, field) in COLUMNS.iter().filter(|(name, _)| only.is_none_or(|only| only.contains(name))) {
+            let arrays = self.file.column(group, name)?;
+            // Only now is the footer's row count known to be true.
+            samples.resize_with(group.num_rows(), Sample::default);
+            let mut start = 0;
+            for array in arrays {
+                fill(&mut samples[start..], &*array, field).map_err(|cause| format!("column `{name}`: {cause}"))?;
+                start += array.len();
             }
         }
+        Ok(samples)
+    }
+}
+
+fn fill(samples: &mut [Sample], array: &dyn Array, field: &Field) -> Result<(), String> {
+    if array.null_count() == array.len() {
+        return Ok(());
+    }
+    let samples = samples.iter_mut();
+    match field {
+        Field::Text(_, set) => {
+            let texts = typed::<Utf8ViewArray>(array)?.values_iter();
+            samples.zip(texts).try_for_each(|(sample, text)| set(sample, text))?;
+        }
         Field::Real(_, set) => {
-            let rows = samples.iter_mut().zip(column.f64()?.downcast_iter().flatten());
+            let rows = samples.zip(typed::<PrimitiveArray<f64>>(array)?);
             rows.for_each(|(sample, value)| value.into_iter().for_each(|value| set(sample, *value)));
         }
         Field::Whole(_, set) => {
-            let rows = samples.iter_mut().zip(column.i64()?.downcast_iter().flatten());
+            let rows = samples.zip(typed::<PrimitiveArray<i64>>(array)?);
             rows.for_each(|(sample, value)| value.into_iter().for_each(|value| set(sample, *value)));
         }
     }
     Ok(())
+}
+
+fn typed<T: 'static>(array: &dyn Array) -> Result<&T, String> {
+    array.as_any().downcast_ref().ok_or_else(|| format!("unexpected type {:?}", array.dtype()))
 }

@@ -1,0 +1,60 @@
+use std::path::PathBuf;
+
+use kernelfleet_corpus::{Corpus, CorpusError, Import, Imported, Stored, read_devices};
+use kernelfleet_ops::{Catalog, Device, Op};
+
+use crate::failure::Outcome;
+use crate::inputs::{OrCorpusFailure, resolve_op};
+use crate::output::print_line;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Tables (CSV, TSV, JSON Lines, Parquet) or other tools' results, gzipped or not
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The corpus folder; created if there is none
+    #[arg(long, value_name = "STORE")]
+    corpus: String,
+    /// What was measured: a built-in op, one that the corpus holds, or an op file
+    #[arg(long, value_name = "NAME|FILE.toml")]
+    op: Option<String>,
+    /// A table of device specs
+    #[arg(long, value_name = "FILE")]
+    devices: Option<PathBuf>,
+    /// The device, where the file does not name it
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    device: Option<String>,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let devices = self.devices.as_deref().map(read_devices).transpose().or_corpus_failure()?.unwrap_or_default();
+        let op = self.op.as_deref().map(|argument| self.resolve(argument, &devices)).transpose()?;
+        let import = Import { files: &self.files, op: op.as_ref(), devices: &devices, device: self.device.as_deref() };
+        let imported = import.run(&self.corpus).or_corpus_failure()?;
+        imported.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        Ok(print_line(summary(&imported))?)
+    }
+
+    fn resolve(&self, argument: &str, devices: &[Device]) -> Outcome<Op> {
+        let mut catalog = match Corpus::open(&self.corpus) {
+            Err(CorpusError::Missing(_)) => Catalog::default(),
+            corpus => corpus.and_then(|corpus| corpus.catalog()).or_corpus_failure()?,
+        };
+        for device in devices {
+            catalog.devices.entry(device.name.clone()).or_default().fill_from(device);
+        }
+        resolve_op(argument, &catalog)
+    }
+}
+
+fn summary(imported: &Imported) -> String {
+    let Imported { batch, samples, failures, .. } = imported;
+    let [ops, devices] = [&imported.ops, &imported.devices].map(|names| Vec::from_iter(names.clone()).join(", "));
+    let failed = if *failures > 0 { format!(" ({failures} failed)") } else { String::new() };
+    let what = format!("{samples} sample{}{failed} of {ops} on {devices}", if *samples == 1 { "" } else { "s" });
+    match imported.stored {
+        Stored::New => format!("imported {what} as batch {batch}"),
+        Stored::Already => format!("no samples added: batch {batch} already holds {what}"),
+    }
+}

@@ -1,0 +1,42 @@
+//! Arguments that several commands share, turned into values.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use kernelfleet_corpus::{CorpusError, read_op};
+use kernelfleet_ops::{Catalog, Op, builtin};
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+
+pub trait OrCorpusFailure<T> {
+    /// Exit status 2 where the request is at fault, and 1 where the store is. A plain `?` would always give 1.
+    fn or_corpus_failure(self) -> Outcome<T>;
+}
+
+impl<T, E: Into<CorpusError>> OrCorpusFailure<T> for Result<T, E> {
+    fn or_corpus_failure(self) -> Outcome<T> {
+        self.map_err(|error| match error.into() {
+            error if error.is_bad_input() => Failure::BadInput(error.into()),
+            error => Failure::Failed(error.into()),
+        })
+    }
+}
+
+/// The op that `--op` means: an op file, the catalog's definition, or a built-in one.
+///
+/// An op file's formulas may use the columns of the catalog's devices.
+pub fn resolve_op(argument: &str, catalog: &Catalog) -> Outcome<Op> {
+    let path = Path::new(argument);
+    let is_file = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
+    match catalog.ops.get(argument).or_else(|| builtin::op(argument)) {
+        Some(op) if !is_file => Ok(op.clone()),
+        _ if is_file || path.is_file() || argument.contains(std::path::is_separator) => {
+            read_op(path, |column| catalog.devices.values().any(|device| device.spec(column).is_some())).or_bad_input()
+        }
+        _ => {
+            let known: BTreeSet<_> = catalog.ops.values().chain(builtin::ops()).map(|op| op.name.as_str()).collect();
+            let known = Vec::from_iter(known).join(", ");
+            Err(Failure::bad_input(format!("unknown op `{argument}`; give an op file (FILE.toml) or one of {known}")))
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The identity of an import: a hash of its rows that ignores their order and how the files spell them.
+
+use kernelfleet_ops::{Op, Sample};
+use sha2::{Digest, Sha256};
+
+use crate::batch::{COLUMNS, Field};
+
+/// The sum of the rows' hashes. Changing how it is computed would make old files import a second time.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct RowsDigest {
+    pub(super) rows: u64,
+    sum: u128,
+}
+
+impl RowsDigest {
+    /// Leaves out `extra`, so that a column of notes does not make the same measurements new.
+    pub(super) fn of(op: &Op, sample: &Sample) -> Self {
+        let mut bytes = Vec::with_capacity(512);
+        // Unlike the dims and labels themselves, this survives a later definition of the op.
+        bytes.extend(op.problem_hash(&sample.problem).to_le_bytes());
+        for (_, field) in COLUMNS.iter().filter(|(name, _)| !matches!(*name, "dims" | "labels" | "extra")) {
+            let start = bytes.len();
+            match field {
+                Field::Text(get, _) => get(sample, &mut bytes),
+                Field::Real(get, _) => bytes.extend(get(sample).into_iter().flat_map(f64::to_le_bytes)),
+                Field::Whole(get, _) => bytes.extend(get(sample).into_iter().flat_map(i64::to_le_bytes)),
+            }
+            bytes.extend(((bytes.len() - start) as u32).to_le_bytes());
+        }
+        Self { rows: 1, sum: twox_hash::XxHash3_128::oneshot(&bytes) }
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.rows += other.rows;
+        self.sum = self.sum.wrapping_add(other.sum);
+    }
+
+    pub(super) fn hex(self) -> String {
+        format!(
+            "{:x}",
+            Sha256::new().chain_update(self.rows.to_le_bytes()).chain_update(self.sum.to_le_bytes()).finalize()
+        )
+    }
+}

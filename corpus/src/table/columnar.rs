@@ -1,0 +1,86 @@
+//! A user's Parquet file as rows of text.
+
+use std::fmt::{self, Write};
+
+use polars::prelude::{ArrayRef, PolarsError};
+use polars_arrow::array::{Array, PrimitiveArray, StaticArray, Utf8ViewArray, get_display};
+use polars_arrow::datatypes::ArrowDataType;
+use polars_buffer::Buffer;
+
+use super::VisitCells;
+use crate::InputError;
+use crate::parquet::{ParquetBytes, ParquetFile, guarded};
+use crate::source::{MAX_BYTES, Source};
+
+/// What one decoded cell takes at most, beside the text of long strings.
+const CELL_BYTES: u64 = 16;
+
+/// A few bytes of Parquet can stand for billions of rows, so the limit applies to the decoded size of a row group.
+pub(super) fn open(bytes: Buffer<u8>) -> Result<ParquetFile, String> {
+    const MAX_ROWS: usize = 100_000_000;
+    let file = ParquetFile::open(ParquetBytes::Memory(bytes))?;
+    let mut rows = 0usize;
+    for group in file.groups() {
+        let cells = (group.num_rows() as u64).saturating_mul(group.n_columns() as u64);
+        if cells.saturating_mul(CELL_BYTES).max(group.total_byte_size() as u64) > MAX_BYTES {
+            return Err(format!("a row group decompresses to more than the limit of {} MiB", MAX_BYTES >> 20));
+        }
+        rows = rows.saturating_add(group.num_rows());
+    }
+    if rows > MAX_ROWS {
+        Err(format!("the table has {rows} rows, more than the limit of {MAX_ROWS}"))
+    } else {
+        Ok(file)
+    }
+}
+
+pub(super) fn read(source: &Source, file: &ParquetFile, visit: VisitCells<'_>) -> Result<(), InputError> {
+    let mut cells = vec![String::new(); file.column_names().count()];
+    let mut row = 0;
+    for group in file.groups() {
+        let columns: Result<Vec<_>, _> = file.column_names().map(|name| file.column(group, name)).collect();
+        let columns = columns.map_err(|cause| source.error(cause))?;
+        let writers = guarded(|| Ok(columns.iter().map(|arrays| column_writer(arrays)).collect::<Vec<_>>()));
+        let writers = writers.map_err(|cause| source.error(cause))?;
+        for index in 0..group.num_rows() {
+            row += 1;
+            cells.iter_mut().for_each(String::clear);
+            let unprintable = |_| PolarsError::ComputeError("a value is out of range".into());
+            guarded(|| {
+                cells.iter_mut().zip(&writers).try_for_each(|(cell, write)| write(cell, index)).map_err(unprintable)
+            })
+            .map_err(|cause| source.error(cause).at_row(row))?;
+            visit(row, &cells)?;
+        }
+    }
+    Ok(())
+}
+
+type CellWriter<'a> = Box<dyn Fn(&mut String, usize) -> fmt::Result + 'a>;
+
+fn column_writer(arrays: &[ArrayRef]) -> CellWriter<'_> {
+    let pieces: Vec<_> = arrays.iter().map(|array| (array.len(), array_writer(&**array))).collect();
+    Box::new(move |cell, mut index| {
+        for (length, write) in &pieces {
+            if index < *length {
+                return write(cell, index);
+            }
+            index -= length;
+        }
+        Err(fmt::Error)
+    })
+}
+
+fn array_writer(array: &dyn Array) -> CellWriter<'_> {
+    if let Some(texts) = array.as_any().downcast_ref::<Utf8ViewArray>() {
+        return Box::new(|cell, index| cell.write_str(texts.get(index).unwrap_or_default()));
+    }
+    match (array.dtype(), array.as_any().downcast_ref::<PrimitiveArray<i128>>()) {
+        // polars would print 1.05 as 1.5.
+        (ArrowDataType::Decimal(_, scale), Some(decimals)) => Box::new(move |cell, index| {
+            let Some(digits) = decimals.get(index) else { return Ok(()) };
+            write!(cell, "{}", format!("{digits}e-{scale}").parse::<f64>().map_err(|_| fmt::Error)?)
+        }),
+        _ => get_display(array, ""),
+    }
+}

@@ -1,0 +1,101 @@
+//! Tables of JSON objects, one after another or in one array. A key that a row lacks is an empty cell.
+
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
+
+use super::{MAX_COLUMNS, VisitCells};
+use crate::InputError;
+use crate::source::Source;
+
+/// An object's entries in the file's order, repeated keys included.
+struct Entries(Vec<(String, Value)>);
+
+pub(super) fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    text.strip_prefix('[').unwrap_or(text).trim_start().starts_with('{')
+}
+
+/// Every key, in order of appearance.
+pub(super) fn columns(source: &Source, text: &str) -> Result<Vec<String>, InputError> {
+    let mut columns = Vec::new();
+    for_each_object(source, text, |_, entries| {
+        for (key, _) in entries {
+            // One more than the limit is enough for the table to be refused.
+            if columns.len() <= MAX_COLUMNS && !columns.contains(&key) {
+                columns.push(key);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(columns)
+}
+
+pub(super) fn read(source: &Source, text: &str, columns: &[String], visit: VisitCells<'_>) -> Result<(), InputError> {
+    for_each_object(source, text, |row, entries| {
+        let mut cells = vec![None; columns.len()];
+        for (key, value) in entries {
+            let text = match value {
+                Value::Null => String::new(),
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            if columns.iter().position(|name| *name == key).and_then(|column| cells[column].replace(text)).is_some() {
+                return Err(source.error(format!("`{key}` is given twice")).at_row(row));
+            }
+        }
+        visit(row, &cells.into_iter().map(Option::unwrap_or_default).collect::<Vec<_>>())
+    })
+}
+
+fn for_each_object(
+    source: &Source,
+    text: &str,
+    mut visit: impl FnMut(usize, Vec<(String, Value)>) -> Result<(), InputError>,
+) -> Result<(), InputError> {
+    let line_ends = |text: &str| text.bytes().filter(|byte| *byte == b'\n').count();
+    let (mut rest, mut row) = (text, 1);
+    loop {
+        let start = rest.trim_start_matches(|next: char| next.is_whitespace() || matches!(next, '[' | ',' | ']'));
+        row += line_ends(&rest[..rest.len() - start.len()]);
+        let mut objects = serde_json::Deserializer::from_str(start).into_iter();
+        let Some(object) = objects.next() else { break };
+        let Entries(entries) = object.map_err(|error| {
+            let (cause, below) = (error.to_string(), error.line().saturating_sub(1));
+            let line = start.lines().take(below + 1).last().unwrap_or_default();
+            let cause = cause.split(" at line ").next().unwrap_or_default();
+            source.error(format!("not a JSON object ({cause}): `{line}`")).at_row(row + below)
+        })?;
+        visit(row, entries)?;
+        let (object, after) = start.split_at(objects.byte_offset());
+        row += line_ends(object);
+        rest = after;
+    }
+    if text.trim_start().starts_with('[') && !text.trim_end().ends_with(']') {
+        return Err(source.error("the JSON array is cut short").at_row(row));
+    }
+    Ok(())
+}
+
+impl<'de> Deserialize<'de> for Entries {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Entries {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

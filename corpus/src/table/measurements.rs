@@ -1,0 +1,150 @@
+//! Measurement tables: a device, a problem, perhaps a candidate, and a time.
+
+use std::path::Path;
+
+use kernelfleet_ops::{Op, Sample, Status};
+
+use super::shapes::ShapeColumns;
+use super::{Row, Table};
+use crate::InputError;
+use crate::batch::{Field, check_sample, table_columns};
+use crate::source::Source;
+use crate::time::{TimeUnit, parse_moment};
+
+/// Names that people give to a time, and that do not say its unit.
+const BARE_TIME_NAMES: [&str; 6] = ["time", "latency", "duration", "runtime", "elapsed", "median"];
+
+/// The samples of a measurement table. `default_device` stands in where a row names none.
+pub fn read_measurements(path: &Path, op: &Op, default_device: Option<&str>) -> Result<Vec<Sample>, InputError> {
+    let source = Source::read(path)?;
+    let mut samples = Vec::new();
+    MeasurementTable::open(&source, op, default_device)?
+        .read(|sample| check_sample(&sample).map(|()| samples.push(sample)))?;
+    Ok(samples)
+}
+
+pub(crate) struct MeasurementTable<'a> {
+    table: Table<'a>,
+    shape: ShapeColumns<'a>,
+    default_device: Option<&'a str>,
+    device: Option<usize>,
+    time: usize,
+    unit: TimeUnit,
+    status: Option<usize>,
+    measured_at: Option<usize>,
+    optional: Vec<(&'static Field, usize)>,
+    unknown: Vec<usize>,
+}
+
+impl<'a> MeasurementTable<'a> {
+    pub(crate) fn open(source: &'a Source, op: &'a Op, default_device: Option<&'a str>) -> Result<Self, InputError> {
+        let (mut table, shape) = ShapeColumns::open(source, op)?;
+        let mut used = shape.used();
+        let (time, unit) = time_column(&table, &used)?;
+        used.push(time);
+        // An op's own dim or label wins a name that an optional column has too.
+        let mut claim = |name: &str| {
+            let column = table.find(name)?.filter(|column| !used.contains(column));
+            used.extend(column);
+            Ok::<_, InputError>(column)
+        };
+        let (device, status, measured_at) = (claim("device")?, claim("status")?, claim("measured_at")?);
+        let mut optional = Vec::new();
+        for (name, field) in table_columns() {
+            optional.extend(claim(name)?.map(|column| (field, column)));
+        }
+        if device.is_none() && default_device.is_none() {
+            return Err(table.missing("`device`; add one, or name the device with --device"));
+        }
+        let amounts = optional.iter().filter(|(field, _)| !matches!(field, Field::Text(..))).map(|(_, at)| *at);
+        table.learn_notation(&shape.numeric().into_iter().chain([time]).chain(amounts).collect::<Vec<_>>())?;
+        let unknown = table.others(&used);
+        Ok(Self { table, shape, default_device, device, time, unit, status, measured_at, optional, unknown })
+    }
+
+    /// The columns that mean nothing to kernelfleet. Their values go in each sample's `extra`.
+    pub(crate) fn unknown_columns(&self) -> impl Iterator<Item = &str> {
+        self.unknown.iter().map(|column| self.table.columns[*column].as_str())
+    }
+
+    pub(crate) fn read(&self, mut visit: impl FnMut(Sample) -> Result<(), String>) -> Result<(), InputError> {
+        self.table.read_some(|row| visit(self.sample(row)?))
+    }
+
+    fn sample(&self, row: &Row<'_>) -> Result<Sample, String> {
+        let device = Some(row.text(self.device)).filter(|name| !name.is_empty()).or(self.default_device);
+        let mut sample = Sample {
+            device: device.ok_or("`device` is empty")?.to_owned(),
+            problem: self.shape.problem(row)?,
+            candidate: self.shape.candidate(row),
+            status: status(row.text(self.status))?,
+            ..Sample::default()
+        };
+        let time_name = &self.table.columns[self.time];
+        if sample.status == Status::Ok {
+            sample.time_us = Some(self.unit.positive_us(time_name, row.required_number(self.time)?)?);
+        }
+        let text = row.text(self.measured_at);
+        if !text.is_empty() {
+            let fault = || format!("`measured_at` must be like 2025-03-31 or 2025-03-31T14:00:00Z, but is `{text}`");
+            sample.measured_at_us = Some(parse_moment(text).ok_or_else(fault)?);
+        }
+        for (field, column) in &self.optional {
+            self.set(&mut sample, field, row, *column)?;
+        }
+        // Here `unit` is a card, but some tables give the time's unit under that name.
+        if TimeUnit::from_name(&sample.unit).is_some_and(|unit| unit != self.unit) {
+            return Err(format!("the time's unit is ambiguous: `unit` is `{}`, beside `{time_name}`", sample.unit));
+        }
+        row.keep_in_extra(&self.unknown, &mut sample);
+        Ok(sample)
+    }
+
+    fn set(&self, sample: &mut Sample, field: &Field, row: &Row<'_>, column: usize) -> Result<(), String> {
+        let (name, text) = (&self.table.columns[column], row.text(column));
+        match field {
+            _ if text.is_empty() => {}
+            // `flags` that are not a JSON array, say a compiler's, are a column of the user's own.
+            Field::Text(_, set) => set(sample, text).unwrap_or_else(|_| row.keep_in_extra(&[column], sample)),
+            Field::Real(_, set) => set(sample, row.required_number(column)?),
+            Field::Whole(_, set) => match row.required_number(column)? {
+                count if f64::from(count as u32) == count => set(sample, count as i64),
+                _ => return Err(format!("`{name}` must be a count, but is `{text}`")),
+            },
+        }
+        Ok(())
+    }
+}
+
+impl Row<'_> {
+    pub(crate) fn keep_in_extra(&self, columns: &[usize], sample: &mut Sample) {
+        for column in columns.iter().filter(|column| !self.text(**column).is_empty()) {
+            sample.extra.insert(self.table.columns[*column].clone(), self.text(*column).into());
+        }
+    }
+}
+
+fn time_column(table: &Table<'_>, used: &[usize]) -> Result<(usize, TimeUnit), InputError> {
+    const CHOICES: &str = "`time_ns`, `time_us`, `time_ms` or `time_s`";
+    let unit_of = |column: usize| TimeUnit::from_name(table.plain_columns[column].strip_prefix("time_")?);
+    let free = table.others(used);
+    let found = table.only(free.iter().copied().filter(|column| unit_of(*column).is_some()), "the time")?;
+    found.and_then(|column| Some((column, unit_of(column)?))).ok_or_else(|| {
+        match free.iter().find(|column| BARE_TIME_NAMES.contains(&table.plain_columns[**column].as_str())) {
+            Some(column) => table
+                .source
+                .error(format!("the unit of `{}` is ambiguous; rename it {CHOICES}", table.columns[*column])),
+            None => table.missing(CHOICES),
+        }
+    })
+}
+
+fn status(text: &str) -> Result<Status, String> {
+    if text.is_empty() {
+        return Ok(Status::Ok);
+    }
+    Status::from_name(&super::plain_name(text)).ok_or_else(|| {
+        let known = "ok, failed, wrong, timeout, crash, out_of_memory, compile_error or launch_error";
+        format!("`status` must be {known}, but is `{text}`")
+    })
+}

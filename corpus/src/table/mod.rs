@@ -1,0 +1,124 @@
+//! Tables as people save them: CSV, TSV, JSON Lines or Parquet, all seen as rows of text.
+
+mod columnar;
+mod delimited;
+mod devices;
+mod header;
+mod json_lines;
+mod measurements;
+mod number;
+mod shapes;
+
+pub use devices::read_devices;
+pub(crate) use measurements::MeasurementTable;
+pub use measurements::read_measurements;
+pub use shapes::{Query, QueryTable, read_problems, read_queries};
+
+use crate::InputError;
+use crate::parquet::ParquetFile;
+use crate::source::Source;
+use delimited::Delimited;
+use header::plain_name;
+use number::{Evidence, Notation};
+
+/// CUTLASS's profiler, the widest writer we know of, has about 60.
+const MAX_COLUMNS: usize = 1024;
+
+pub(crate) struct Table<'a> {
+    source: &'a Source,
+    /// As the file writes them.
+    columns: Vec<String>,
+    plain_columns: Vec<String>,
+    body: Body<'a>,
+    notation: Notation,
+}
+
+enum Body<'a> {
+    Delimited(Delimited<'a>),
+    JsonLines(&'a str),
+    Parquet(Box<ParquetFile>),
+}
+
+pub(crate) struct Row<'a> {
+    table: &'a Table<'a>,
+    /// The line in a text file, as an editor or a spreadsheet shows it; in Parquet, the row counted from 1.
+    pub(crate) number: usize,
+    cells: &'a [String],
+}
+
+/// Takes a row's number and one cell for each column.
+type VisitCells<'a> = &'a mut dyn FnMut(usize, &[String]) -> Result<(), InputError>;
+
+impl<'a> Table<'a> {
+    /// `expected` holds column names that tell the header from any titles above it.
+    pub(crate) fn open(source: &'a Source, expected: &[&str]) -> Result<Self, InputError> {
+        let (columns, body) = if let Some(bytes) = source.parquet() {
+            let file = columnar::open(bytes).map_err(|cause| source.error(cause))?;
+            (file.column_names().map(str::to_owned).collect(), Body::Parquet(Box::new(file)))
+        } else {
+            let text = source.text()?;
+            if json_lines::is_json(text) {
+                (json_lines::columns(source, text)?, Body::JsonLines(text))
+            } else {
+                let (columns, body) = Delimited::open(text, expected).map_err(|cause| source.error(cause))?;
+                (columns, Body::Delimited(body))
+            }
+        };
+        if columns.len() > MAX_COLUMNS {
+            return Err(source.error(format!("the table has more than the limit of {MAX_COLUMNS} columns")));
+        }
+        let plain_columns = columns.iter().map(|name| plain_name(name)).collect();
+        Ok(Self { source, columns, plain_columns, body, notation: Notation::Point })
+    }
+
+    /// Settles whether `1,234` is about one or about a thousand, from how these columns write their other numbers.
+    pub(crate) fn learn_notation(&mut self, numeric: &[usize]) -> Result<(), InputError> {
+        let Body::Delimited(body) = &self.body else { return Ok(()) };
+        let mut evidence = Evidence::default();
+        body.read(self.source, &mut |_, cells| {
+            numeric.iter().for_each(|column| evidence.observe(&cells[*column]));
+            Ok(())
+        })?;
+        self.notation = evidence.notation(body.uses_semicolons());
+        Ok(())
+    }
+
+    /// Adds the file and the row to the visitor's errors. Returns the number of rows.
+    pub(crate) fn read(&self, mut visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<usize, InputError> {
+        let mut count = 0;
+        let mut visit = |number, cells: &[String]| {
+            count += 1;
+            visit(&Row { table: self, number, cells }).map_err(|cause| self.source.error(cause).at_row(number))
+        };
+        match &self.body {
+            Body::Delimited(body) => body.read(self.source, &mut visit)?,
+            Body::JsonLines(text) => json_lines::read(self.source, text, &self.columns, &mut visit)?,
+            Body::Parquet(file) => columnar::read(self.source, file, &mut visit)?,
+        }
+        Ok(count)
+    }
+
+    /// Like [`Table::read`], but a table without rows is an error.
+    pub(crate) fn read_some(&self, visit: impl FnMut(&Row<'_>) -> Result<(), String>) -> Result<(), InputError> {
+        if self.read(visit)? == 0 { Err(self.source.error("the table has no rows")) } else { Ok(()) }
+    }
+}
+
+impl Row<'_> {
+    /// Empty where the table has no such column.
+    pub(crate) fn text(&self, column: impl Into<Option<usize>>) -> &str {
+        column.into().map_or("", |column| self.cells[column].trim())
+    }
+
+    /// `None` for an empty cell.
+    pub(crate) fn number(&self, column: impl Into<Option<usize>>) -> Result<Option<f64>, String> {
+        let Some(column) = column.into().filter(|column| !self.text(*column).is_empty()) else { return Ok(None) };
+        let text = self.text(column);
+        let fault = |cause| format!("`{}` {cause} `{text}`", self.table.columns[column]);
+        self.table.notation.parse(text).map(Some).map_err(fault)
+    }
+
+    pub(crate) fn required_number(&self, column: usize) -> Result<f64, String> {
+        self.number(column)?.ok_or_else(|| format!("`{}` is empty", self.table.columns[column]))
+    }
+}

@@ -1,0 +1,103 @@
+//! Numbers as spreadsheets write them: `1,234.5`, `1.234,5` and `1 234,5`.
+
+/// What a file means by a number that could be read two ways, such as `1,234`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Notation {
+    Point,
+    Comma,
+    /// Nothing hints at decimal commas, so `1.234` is what it seems; but `1,234` would be a guess.
+    ProbablyPoint,
+    Unknown,
+}
+
+/// Which decimal marks a file's unambiguous numbers use.
+#[derive(Default)]
+pub(super) struct Evidence {
+    point: bool,
+    comma: bool,
+}
+
+impl Evidence {
+    pub(super) fn observe(&mut self, text: &str) {
+        if text.contains(',') || (!self.point && text.contains('.')) {
+            let (point, comma) = (read(text.trim(), '.', ',').is_some(), read(text.trim(), ',', '.').is_some());
+            self.point |= point && !comma;
+            self.comma |= comma && !point;
+        }
+    }
+
+    /// Semicolons between cells are themselves a hint of decimal commas.
+    pub(super) fn notation(&self, semicolons: bool) -> Notation {
+        match (self.point, self.comma) {
+            (true, false) => Notation::Point,
+            (false, true) => Notation::Comma,
+            (false, false) if !semicolons => Notation::ProbablyPoint,
+            _ => Notation::Unknown,
+        }
+    }
+}
+
+impl Notation {
+    /// The error fits between the column's name and the text.
+    pub(super) fn parse(self, text: &str) -> Result<f64, &'static str> {
+        let plain = finite(text).filter(|_| matches!(self, Self::Point | Self::ProbablyPoint));
+        plain.map(Ok).unwrap_or_else(|| match (read(text, '.', ','), read(text, ',', '.')) {
+            (Some(point), Some(comma)) if point != comma => match self {
+                Self::Point => Ok(point),
+                Self::Comma => Ok(comma),
+                _ => Err("is ambiguous, as the mark may be a decimal or a thousands separator \
+                    (save the table as comma-separated, with decimal points and no thousands separators):"),
+            },
+            (point, comma) => point.or(comma).ok_or("must be a finite number, but is"),
+        })
+    }
+}
+
+fn finite(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+fn read(text: &str, decimal: char, thousands: char) -> Option<f64> {
+    let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
+    let groups: Vec<&str> = whole.split([thousands, ' ', '\u{a0}', '\u{202f}', '\'', '’']).collect();
+    if let [first, rest @ ..] = groups.as_slice()
+        && !rest.is_empty()
+    {
+        let first = first.trim_start_matches(['-', '+']);
+        let is_group = |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+        if !(1..=3).contains(&first.len()) || first.starts_with('0') || !rest.iter().all(is_group) {
+            return None;
+        }
+    }
+    let point = if fraction.is_empty() { "" } else { "." };
+    finite(&format!("{}{point}{fraction}", groups.concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Evidence, Notation};
+
+    #[test]
+    fn reads_what_is_clear_in_any_notation() {
+        for text in ["1234.5", "1,234.5", "1.234,5", "1\u{a0}234,5", "1234,5", "1.2345e3", "1,2345E+03"] {
+            assert_eq!(Notation::Unknown.parse(text), Ok(1234.5), "{text}");
+        }
+        assert_eq!(Notation::Point.parse("0,125"), Ok(0.125));
+        for text in ["1,23,4", "NaN", "inf", "12 ms", "1.2.3", "-", "1e999"] {
+            assert!(Notation::Point.parse(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_numbers_settle_an_ambiguous_one() {
+        let parse = |text, other, semicolons| {
+            let mut evidence = Evidence::default();
+            [text, other].into_iter().for_each(|cell| evidence.observe(cell));
+            evidence.notation(semicolons).parse(text).ok()
+        };
+        assert_eq!((parse("4.096", "1,5", true), parse("4.096", "1.5", true)), (Some(4096.0), Some(4.096)));
+        assert_eq!((parse("4,096", "1,5", false), parse("4,096", "1.5", false)), (Some(4.096), Some(4096.0)));
+        assert_eq!((parse("4.096", "7", true), parse("4.096", "7", false)), (None, Some(4.096)));
+        assert_eq!(parse("4,096", "7", false), None);
+    }
+}

@@ -1,0 +1,69 @@
+//! Durations in their several units, and moments.
+
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TimeUnit {
+    Nanoseconds,
+    Microseconds,
+    Milliseconds,
+    Seconds,
+}
+
+impl TimeUnit {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
+        match name.to_lowercase().as_str() {
+            "ns" | "nsec" | "nanoseconds" => Some(Self::Nanoseconds),
+            "us" | "µs" | "μs" | "usec" | "microseconds" => Some(Self::Microseconds),
+            // Kernel Tuner's T4 files spell it with one l.
+            "ms" | "msec" | "milliseconds" | "miliseconds" => Some(Self::Milliseconds),
+            "s" | "sec" | "seconds" => Some(Self::Seconds),
+            _ => None,
+        }
+    }
+
+    /// Moves the decimal point, where multiplying would round: 0.0133 ms and 13.3 µs must be the same sample.
+    pub(crate) fn to_us(self, value: f64) -> f64 {
+        let shift = match self {
+            Self::Nanoseconds => -3,
+            Self::Microseconds => return value,
+            Self::Milliseconds => 3,
+            Self::Seconds => 6,
+        };
+        format!("{value}e{shift}").parse().unwrap_or(value)
+    }
+
+    /// `name` is the time's column or key, for the message.
+    pub(crate) fn positive_us(self, name: &str, value: f64) -> Result<f64, String> {
+        let time_us = Some(self.to_us(value)).filter(|time| time.is_finite() && *time > 0.0);
+        time_us.ok_or_else(|| format!("`{name}` must be a positive number, but is `{value}`"))
+    }
+}
+
+/// Microseconds since the epoch, from an ISO 8601 date or time. One without an offset is in UTC.
+pub(crate) fn parse_moment(text: &str) -> Option<i64> {
+    let with_offset = text.parse::<DateTime<Utc>>().map(|moment| moment.naive_utc());
+    let without = |_| text.replacen(' ', "T", 1).parse::<NaiveDateTime>();
+    let date = |_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN));
+    Some(with_offset.or_else(without).or_else(date).ok()?.and_utc().timestamp_micros())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{TimeUnit, parse_moment};
+
+    #[test]
+    fn converts_without_rounding() {
+        assert_ne!(0.0133 * 1000.0, 13.3);
+        assert_eq!(TimeUnit::Milliseconds.to_us(0.0133), 13.3);
+        assert_eq!((TimeUnit::Nanoseconds.to_us(13300.0), TimeUnit::Seconds.to_us(1.33e-5)), (13.3, 13.3));
+    }
+
+    #[test]
+    fn reads_iso_moments_only() {
+        for text in ["1970-01-02", "1970-01-02 00:00:00", "1970-01-02T01:00:00+01:00", "1970-01-02 00:00:00.0 +00:00"] {
+            assert_eq!(parse_moment(text), Some(86_400_000_000), "{text}");
+        }
+        assert_eq!(parse_moment("01/02/2024"), None);
+    }
+}
