@@ -1,0 +1,97 @@
+//! A campaign as the corpus stores it. It carries its ops' definitions, so it means the same to every coordinator.
+
+use kernelfleet_ops::{Candidate, Catalog, Op, Problem, builtin};
+use kernelfleet_proto::{message, v1};
+use serde::{Deserialize, Serialize};
+
+use super::each_measure;
+use super::grid::Grid;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CampaignSpec {
+    pub(super) name: String,
+    pub(super) measures: Vec<MeasureSpec>,
+    pub(super) devices: Vec<String>,
+    pub(super) repeats: u32,
+    pub(super) budget_s: Option<f64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct MeasureSpec {
+    pub op: Op,
+    pub packs: Vec<PackChoice>,
+    pub grid: Grid,
+    pub tasks: Vec<Task>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct PackChoice {
+    pub name: String,
+    /// Empty means any.
+    pub revision: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Task {
+    pub problem: Problem,
+    /// Empty means all that can run the problem.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<Candidate>,
+}
+
+impl CampaignSpec {
+    /// Looks up the ops that a submitted campaign only names.
+    pub fn resolve(campaign: v1::Campaign, catalog: &Catalog) -> Result<Self, String> {
+        Ok(Self {
+            measures: each_measure(campaign.measures, |measure| MeasureSpec::resolve(measure, catalog))?,
+            name: campaign.name,
+            devices: campaign.devices,
+            repeats: campaign.repeats.unwrap_or(1),
+            budget_s: campaign.budget_s,
+        })
+    }
+}
+
+impl MeasureSpec {
+    fn resolve(measure: v1::Measure, catalog: &Catalog) -> Result<Self, String> {
+        let name = &measure.op;
+        let op = match measure.definition {
+            Some(definition) => Op::try_from(definition).map_err(|error| error.to_string())?,
+            None => known_op(name, catalog)?.clone(),
+        };
+        if op.name != *name {
+            return Err(format!("`op` is `{name}`, but its definition is of `{}`", op.name));
+        }
+        let tasks = measure.tasks.into_iter().zip(1..).map(|(task, number)| {
+            let problem = task.problem.filter(|problem| problem.op == *name);
+            let candidates: Result<_, _> = task.candidates.into_iter().map(Candidate::try_from).collect();
+            Ok(Task {
+                problem: problem.ok_or_else(|| format!("task {number} needs a problem whose op is `{name}`"))?.into(),
+                candidates: candidates.map_err(|cause| format!("task {number}: {cause}"))?,
+            })
+        });
+        let packs = measure.packs.into_iter().map(|pack| PackChoice { name: pack.name, revision: pack.revision });
+        let tasks = tasks.collect::<Result<_, String>>()?;
+        Ok(Self { op, packs: packs.collect(), grid: Grid::new(measure.grid)?, tasks })
+    }
+}
+
+/// Of the corpus's definition and the built-in one, the built-in one only where it adds to the other.
+pub(crate) fn known_op<'a>(name: &str, catalog: &'a Catalog) -> Result<&'a Op, String> {
+    match (catalog.ops.get(name), builtin::op(name)) {
+        (Some(held), Some(built_in)) if held.check_successor(built_in).is_ok() => Ok(built_in),
+        (Some(op), _) | (None, Some(op)) => Ok(op),
+        (None, None) => {
+            let known = catalog.ops.values().chain(builtin::ops()).map(|op| op.name.as_str());
+            let known = Vec::from_iter(known.collect::<std::collections::BTreeSet<_>>()).join(", ");
+            Err(format!("unknown op `{name}`: use one of {known}, or the path of an op file"))
+        }
+    }
+}
+
+impl From<Task> for v1::Task {
+    fn from(task: Task) -> Self {
+        let candidates = task.candidates.into_iter().map(Into::into).collect();
+        message!(v1::Task { problem: Some(task.problem.into()), candidates })
+    }
+}

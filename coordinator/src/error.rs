@@ -1,0 +1,49 @@
+use kernelfleet_corpus::CorpusError;
+use kernelfleet_proto::InvalidMessage;
+use tonic::Status;
+
+use crate::schedule::UnknownAgent;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CoordinatorError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("this coordinator does not know the agent: register first")]
+    UnknownAgent,
+    #[error("there is no campaign {0}")]
+    UnknownCampaign(u64),
+    #[error("cannot read record {number} of the corpus's campaign log: {cause}")]
+    Record { number: u64, cause: String },
+    #[error(transparent)]
+    Corpus(#[from] CorpusError),
+}
+
+impl From<InvalidMessage> for CoordinatorError {
+    fn from(error: InvalidMessage) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+impl From<UnknownAgent> for CoordinatorError {
+    fn from(UnknownAgent: UnknownAgent) -> Self {
+        Self::UnknownAgent
+    }
+}
+
+/// The code tells an agent whether to retry, so only a fault of the request itself may get a permanent one.
+impl From<CoordinatorError> for Status {
+    fn from(error: CoordinatorError) -> Self {
+        /// A status travels in a header, and a client that finds it too large loses the code with it.
+        const MAX_CHARS: usize = 1000;
+        let message: String = error.to_string().chars().take(MAX_CHARS).collect();
+        match error {
+            CoordinatorError::UnknownAgent | CoordinatorError::UnknownCampaign(_) => Status::not_found(message),
+            CoordinatorError::Corpus(CorpusError::Conflict { .. }) => Status::already_exists(message),
+            CoordinatorError::Invalid(_)
+            | CoordinatorError::Corpus(
+                CorpusError::Invalid { .. } | CorpusError::BadName { .. } | CorpusError::Op(_),
+            ) => Status::invalid_argument(message),
+            CoordinatorError::Corpus(_) | CoordinatorError::Record { .. } => Status::unavailable(message),
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! The gRPC face of the fleet.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kernelfleet_corpus::Stored;
+use kernelfleet_proto::v1::agent_service_server::AgentService;
+use kernelfleet_proto::v1::operator_service_server::OperatorService;
+use kernelfleet_proto::{message, v1};
+use tonic::{Request, Response, Status};
+
+use crate::CoordinatorError;
+use crate::fleet::{Fleet, work_ids};
+
+/// A reason is kept in memory for each declined item.
+const MAX_REASON_CHARS: usize = 500;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+#[derive(Clone)]
+pub(crate) struct Service(pub Arc<Fleet>);
+
+impl Service {
+    /// Runs off the async threads, and to the end even if the caller hangs up.
+    async fn answer<A: Send + 'static, B: Send + 'static>(
+        &self,
+        request: Request<A>,
+        handle: fn(&Fleet, A) -> Result<B, CoordinatorError>,
+    ) -> Reply<B> {
+        let fleet = self.0.clone();
+        let handled = tokio::task::spawn_blocking(move || handle(&fleet, request.into_inner())).await;
+        Ok(Response::new(handled.map_err(|error| Status::internal(error.to_string()))??))
+    }
+}
+
+#[tonic::async_trait]
+impl AgentService for Service {
+    async fn register(&self, request: Request<v1::RegisterRequest>) -> Reply<v1::RegisterResponse> {
+        self.answer(request, |fleet, request| fleet.register(request).map(|()| Default::default())).await
+    }
+
+    async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
+        self.answer(request, |fleet, request| {
+            fleet.scheduler().heartbeat(&request.agent_id, &work_ids(&request.held_work_ids), Instant::now())?;
+            Ok(Default::default())
+        })
+        .await
+    }
+
+    async fn lease_work(&self, request: Request<v1::LeaseWorkRequest>) -> Reply<v1::LeaseWorkResponse> {
+        self.answer(request, |fleet, request| Ok(fleet.scheduler().lease(&request.agent_id, Instant::now())?)).await
+    }
+
+    async fn decline_work(&self, request: Request<v1::DeclineWorkRequest>) -> Reply<v1::DeclineWorkResponse> {
+        self.answer(request, |fleet, request| {
+            let unknown = |()| CoordinatorError::Invalid(format!("`{}` is not a work id", request.work_id));
+            let reason: String = request.reason.chars().take(MAX_REASON_CHARS).collect();
+            fleet.scheduler().ledger.record_declined(request.work_id.parse().map_err(unknown)?, &reason);
+            Ok(Default::default())
+        })
+        .await
+    }
+
+    async fn report_batch(&self, request: Request<v1::ReportBatchRequest>) -> Reply<v1::ReportBatchResponse> {
+        let reply = self.answer(request, |fleet, batch| {
+            Ok(message!(v1::ReportBatchResponse { already_stored: fleet.report(batch)? == Stored::Already }))
+        });
+        reply.await.inspect_err(|status| tracing::warn!("a batch was not stored: {:?}", status.message()))
+    }
+
+    async fn deregister(&self, request: Request<v1::DeregisterRequest>) -> Reply<v1::DeregisterResponse> {
+        self.answer(request, |fleet, request| {
+            fleet.scheduler().deregister(&request.agent_id);
+            Ok(Default::default())
+        })
+        .await
+    }
+}
+
+#[tonic::async_trait]
+impl OperatorService for Service {
+    async fn submit_campaign(&self, request: Request<v1::SubmitCampaignRequest>) -> Reply<v1::SubmitCampaignResponse> {
+        self.answer(request, |fleet, request| {
+            let status = fleet.submit(request.campaign.unwrap_or_default())?;
+            tracing::info!("campaign {} ({}) was submitted", status.id, status.name);
+            Ok(message!(v1::SubmitCampaignResponse { status: Some(status) }))
+        })
+        .await
+    }
+
+    async fn get_campaign(&self, request: Request<v1::GetCampaignRequest>) -> Reply<v1::GetCampaignResponse> {
+        self.answer(request, |fleet, request| {
+            Ok(message!(v1::GetCampaignResponse { status: Some(fleet.status(request.id)?) }))
+        })
+        .await
+    }
+
+    async fn cancel_campaign(&self, request: Request<v1::CancelCampaignRequest>) -> Reply<v1::CancelCampaignResponse> {
+        self.answer(request, |fleet, request| fleet.cancel(request.id).map(|()| Default::default())).await
+    }
+}
