@@ -1,0 +1,27 @@
+use std::path::PathBuf;
+
+use kernelfleet_kernels::PackError;
+use kernelfleet_ops::ProblemError;
+
+/// Why nothing can be measured. A candidate's own failure is not one of these: it becomes a sample.
+#[derive(Debug, thiserror::Error)]
+pub enum BenchError {
+    #[error(transparent)]
+    Pack(#[from] PackError),
+    #[error("{}: {cause}", folder.display())]
+    UnusablePack { folder: PathBuf, cause: String },
+    #[error("no pack on this device has candidates for the op `{op}` (there are packs for {known})")]
+    UnknownOp { op: String, known: String },
+    #[error(transparent)]
+    Problem(#[from] ProblemError),
+    #[error("CUDA is not available: {0}")]
+    NoCuda(String),
+    #[error("cannot start the measuring process {}: {cause}", program.display())]
+    Worker { program: PathBuf, cause: String },
+}
+
+impl BenchError {
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self, Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_))
+    }
+}

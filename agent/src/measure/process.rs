@@ -1,0 +1,102 @@
+//! One worker process, seen from outside.
+
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use kernelfleet_kernels::rig::Fault;
+use kernelfleet_ops::Status;
+
+use super::BenchError;
+use super::protocol::{self, Reply, Request};
+
+/// Prompt to a person, and rare enough not to disturb a CPU kernel that is using every core.
+const CANCEL_POLL: Duration = Duration::from_millis(50);
+
+/// Why a step gave no result.
+#[derive(Debug)]
+pub(super) enum Stop {
+    /// The candidate is to blame, and the sweep goes on.
+    Fault(Fault),
+    Cancelled,
+    /// No worker can be had.
+    Broken(BenchError),
+}
+
+/// Killed on drop.
+pub(super) struct Process {
+    child: Child,
+    requests: ChildStdin,
+    replies: Receiver<String>,
+}
+
+impl Process {
+    pub fn spawn(program: &Path) -> io::Result<Self> {
+        let mut child = Command::new(program)
+            .arg("worker")
+            // With blocking launches, the kernel that holds the stream could never be released.
+            .env_remove("CUDA_LAUNCH_BLOCKING")
+            // A terminal sends Ctrl-C to its foreground group only.
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let (requests, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+        let (sender, replies) = mpsc::channel();
+        let process = Self { child, requests, replies };
+        let forward =
+            move || BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line));
+        std::thread::Builder::new().name("worker-replies".into()).spawn(forward)?;
+        Ok(process)
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
+    /// After an error, a reply may still be on its way, so the process must not be asked again unless it sent the error.
+    pub fn ask(&mut self, request: &Request, timeout: Duration, cancel: &AtomicBool) -> Result<Reply, Stop> {
+        if protocol::send(&mut self.requests, request).is_err() {
+            return Err(self.death());
+        }
+        let deadline = Instant::now() + timeout;
+        while !cancel.load(Ordering::Relaxed) {
+            match self.replies.recv_timeout(CANCEL_POLL) {
+                Ok(line) => {
+                    return match serde_json::from_str(&line) {
+                        Ok(Reply::Fault(fault)) => Err(Stop::Fault(fault)),
+                        Ok(reply) => Ok(reply),
+                        Err(_) => Err(Stop::Fault(Fault::failed(format!("the worker replied `{line}`")))),
+                    };
+                }
+                Err(RecvTimeoutError::Disconnected) => return Err(self.death()),
+                Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => {}
+                Err(RecvTimeoutError::Timeout) => {
+                    let detail = format!("no result after {} s", timeout.as_secs_f64());
+                    return Err(Stop::Fault(Fault::new(Status::Timeout, detail)));
+                }
+            }
+        }
+        Err(Stop::Cancelled)
+    }
+
+    fn death(&mut self) -> Stop {
+        let how = self.end().map_or_else(|cause| cause.to_string(), |status| status.to_string());
+        Stop::Fault(Fault::new(Status::Crash, format!("the worker died ({how})")))
+    }
+
+    fn end(&mut self) -> io::Result<std::process::ExitStatus> {
+        self.child.kill()?;
+        self.child.wait()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}

@@ -1,0 +1,71 @@
+//! What a supervisor and its worker say to each other: one line of JSON for a request, and one for its reply.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use kernelfleet_kernels::rig::{Fault, Identity, PackFiles};
+use kernelfleet_ops::{Candidate, Problem};
+use serde::{Deserialize, Serialize};
+
+/// The two ends differ only when the binary is replaced under a running agent.
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Hardware {
+    Cpu,
+    Cuda,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Request {
+    Open {
+        version: u32,
+        hardware: Hardware,
+    },
+    /// Packs travel whole, so that a restarted worker runs the registered revision even if the folder has changed.
+    Install {
+        files: PackFiles,
+    },
+    /// Frees the buffers of every staged problem.
+    Clear,
+    Stage {
+        pack: String,
+        problem: Problem,
+    },
+    Run {
+        step: Step,
+        pack: String,
+        candidate: Candidate,
+    },
+    /// Compiles an installed CUDA pack for `sm_<architecture>`. Needs no `Open`, and so no GPU.
+    Compile {
+        pack: String,
+        architecture: u32,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Step {
+    Load,
+    Check,
+    Time,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Reply {
+    Opened(Identity),
+    Done,
+    TimeUs(f64),
+    CubinBytes(BTreeMap<String, usize>),
+    Fault(Fault),
+}
+
+pub(super) fn send(to: &mut impl Write, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    to.write_all(&line)
+}

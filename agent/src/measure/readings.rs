@@ -1,0 +1,120 @@
+//! A candidate's readings, and the rule for when it has enough.
+
+use kernelfleet_ops::Spread;
+
+/// With fewer, neither the median nor its spread means much.
+const MIN_READINGS: usize = 5;
+/// Bounds the cost of a noisy kernel that is too short to run out of time.
+const MAX_READINGS: usize = 40;
+/// The standard error of the median, as a share of it. A pick between kernels closer than this costs nothing.
+const TIGHT: f64 = 0.01;
+
+/// Once its readings add up to this, a candidate may stop at [`MIN_SLOW_READINGS`].
+const TIME_LIMIT_US: f64 = 20_000.0;
+/// The fewest whose median survives one disturbance.
+const MIN_SLOW_READINGS: usize = 3;
+
+/// A candidate is a clear loser when, after so many readings, even its fastest is so many times the leader's median.
+/// One reading is never enough, since the machine may have been busy just then.
+const CLEAR_LOSS: [(usize, f64); 2] = [(2, 2.0), (3, 1.3)];
+
+/// For normal noise, the median's standard error is this many median absolute deviations over the root of the count.
+const ERROR_PER_DEVIATION: f64 = 1.4826 * 1.2533;
+
+/// Times in microseconds, in ascending order.
+#[derive(Debug, Default)]
+pub(super) struct Readings(Vec<f64>);
+
+impl Readings {
+    pub fn add(&mut self, time_us: f64) {
+        self.0.insert(self.0.partition_point(|earlier| *earlier < time_us), time_us);
+    }
+
+    pub fn median_us(&self) -> Option<f64> {
+        self.quantile(0.5)
+    }
+
+    /// `leader_us` is the lowest median among the problem's candidates.
+    pub fn are_enough(&self, leader_us: f64) -> bool {
+        let count = self.0.len();
+        count >= MAX_READINGS
+            || CLEAR_LOSS.iter().any(|(after, ratio)| count >= *after && self.0[0] > ratio * leader_us)
+            || (count >= MIN_SLOW_READINGS && self.0.iter().sum::<f64>() >= TIME_LIMIT_US)
+            || (count >= MIN_READINGS && self.relative_error().is_some_and(|error| error <= TIGHT))
+    }
+
+    pub fn spread(&self) -> Spread {
+        let count = self.0.len() as f64;
+        let mean = self.0.iter().sum::<f64>() / count;
+        let squares = self.0.iter().map(|time| (time - mean).powi(2)).sum::<f64>();
+        Spread {
+            launches: Some(self.0.len() as u32),
+            mean_us: (count > 0.0).then_some(mean),
+            stddev_us: (count > 1.0).then(|| (squares / (count - 1.0)).sqrt()),
+            min_us: self.0.first().copied(),
+            p95_us: self.quantile(0.95),
+            p99_us: self.quantile(0.99),
+        }
+    }
+
+    fn relative_error(&self) -> Option<f64> {
+        let median = self.median_us()?;
+        let deviations: Self = self.0.iter().map(|time| (time - median).abs()).collect();
+        Some(ERROR_PER_DEVIATION * deviations.median_us()? / (self.0.len() as f64).sqrt() / median)
+    }
+
+    fn quantile(&self, share: f64) -> Option<f64> {
+        let position = share * self.0.len().checked_sub(1)? as f64;
+        let (below, above) = (self.0[position.floor() as usize], self.0[position.ceil() as usize]);
+        Some(below + (above - below) * position.fract())
+    }
+}
+
+impl FromIterator<f64> for Readings {
+    fn from_iter<I: IntoIterator<Item = f64>>(times: I) -> Self {
+        let mut readings = Self::default();
+        times.into_iter().for_each(|time| readings.add(time));
+        readings
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{MAX_READINGS, Readings};
+
+    /// How many readings are taken from this repeating series.
+    fn taken(series: &[f64], leader_us: f64) -> usize {
+        let first = |count| series.iter().copied().cycle().take(count).collect::<Readings>();
+        (0..).find(|count| first(*count).are_enough(leader_us)).unwrap()
+    }
+
+    #[test]
+    fn a_steady_kernel_stops_early_despite_an_outlier() {
+        assert_eq!(taken(&[100.0, 100.5, 900.0, 99.8, 100.2], 100.0), 5);
+    }
+
+    #[test]
+    fn noise_earns_more_readings_up_to_a_limit() {
+        assert!((6..MAX_READINGS).contains(&taken(&[100.0, 102.0, 98.0, 104.0, 96.0], 100.0)));
+        assert_eq!(taken(&[100.0, 130.0, 70.0, 160.0, 50.0], 100.0), MAX_READINGS);
+    }
+
+    #[test]
+    fn a_clear_loser_stops_first_but_never_on_one_reading() {
+        assert_eq!([5000.0, 140.0, 120.0].map(|time| taken(&[time], 100.0)), [2, 3, 5]);
+        assert_eq!(taken(&[5000.0, 101.0, 100.0, 100.0, 100.0], 100.0), 5);
+    }
+
+    #[test]
+    fn a_slow_kernel_still_gets_three_readings() {
+        assert_eq!(taken(&[1e6, 2e6], 1e6), 3);
+    }
+
+    #[test]
+    fn summarises_the_readings() {
+        let readings: Readings = [30.0, 10.0, 50.0, 20.0, 40.0].into_iter().collect();
+        let spread = readings.spread();
+        assert_eq!((readings.median_us(), spread.mean_us, spread.min_us), (Some(30.0), Some(30.0), Some(10.0)));
+        assert_eq!((spread.launches, spread.stddev_us, spread.p95_us), (Some(5), Some(250f64.sqrt()), Some(48.0)));
+    }
+}

@@ -1,0 +1,138 @@
+//! NVRTC, loaded by hand: cudarc does not look for `libnvrtc.so.13`, which is all that a CUDA 13 node may have.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::ptr;
+
+use cudarc::nvrtc::sys::nvrtcProgram;
+use kernelfleet_ops::Status;
+use libloading::Library;
+
+use crate::rig::Fault;
+
+/// The major versions that we know how to call, the newest first.
+const MAJORS: [i32; 2] = [13, 12];
+
+type Strings = *const *const c_char;
+type GetSize = unsafe extern "C" fn(nvrtcProgram, *mut usize) -> c_int;
+type GetBytes = unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> c_int;
+
+pub(super) struct Nvrtc {
+    pub version: String,
+    create: unsafe extern "C" fn(*mut nvrtcProgram, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
+    compile: unsafe extern "C" fn(nvrtcProgram, c_int, Strings) -> c_int,
+    destroy: unsafe extern "C" fn(*mut nvrtcProgram) -> c_int,
+    describe: unsafe extern "C" fn(c_int) -> *const c_char,
+    log: (GetSize, GetBytes),
+    cubin: (GetSize, GetBytes),
+    /// Keeps the pointers above valid.
+    _library: Library,
+}
+
+/// A named text.
+pub(super) type Source<'a> = (&'a str, &'a str);
+
+impl Nvrtc {
+    /// A driver cannot load the cubins of a later major version, so those are passed over.
+    pub fn open(driver_major: Option<i32>) -> Result<Self, String> {
+        let majors = MAJORS.into_iter().filter(|major| driver_major.is_none_or(|driver| *major <= driver));
+        let names: Vec<_> = majors.map(|major| format!("libnvrtc.so.{major}")).chain(["libnvrtc.so".into()]).collect();
+        // SAFETY: loading NVRTC runs only its own initialisers.
+        let library = names.iter().find_map(|name| unsafe { Library::new(name) }.ok()).ok_or_else(|| {
+            format!(
+                "NVRTC was not found (tried {}): install the CUDA toolkit or PyPI's nvidia-cuda-nvrtc-cu12, \
+                 and add its lib folder to LD_LIBRARY_PATH",
+                names.join(", ")
+            )
+        })?;
+        Self::bind(library).map_err(|cause| format!("NVRTC is too old, and 12.0 or later is needed: {cause}"))
+    }
+
+    fn bind(library: Library) -> Result<Self, libloading::Error> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: the types are those of nvrtc.h, and the library outlives the pointers.
+        unsafe {
+            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
+                &mut major, &mut minor,
+            );
+            Ok(Self {
+                version: format!("{major}.{minor}"),
+                create: *library.get("nvrtcCreateProgram")?,
+                compile: *library.get("nvrtcCompileProgram")?,
+                destroy: *library.get("nvrtcDestroyProgram")?,
+                describe: *library.get("nvrtcGetErrorString")?,
+                log: (*library.get("nvrtcGetProgramLogSize")?, *library.get("nvrtcGetProgramLog")?),
+                cubin: (*library.get("nvrtcGetCUBINSize")?, *library.get("nvrtcGetCUBIN")?),
+                _library: library,
+            })
+        }
+    }
+
+    /// Gives a cubin, because PTX from a newer NVRTC is refused by an older driver. `architecture` is 90 for sm_90.
+    pub fn compile(
+        &self,
+        (name, text): Source<'_>,
+        headers: &[Source<'_>],
+        macros: &[String],
+        architecture: u32,
+    ) -> Result<Vec<u8>, Fault> {
+        let standard = [format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".to_owned()];
+        let options = CStrings::new(standard.into_iter().chain(macros.iter().map(|text| format!("-D{text}"))))?;
+        let main = CStrings::new([text, name])?;
+        let header_names = CStrings::new(headers.iter().map(|(name, _)| *name))?;
+        let header_texts = CStrings::new(headers.iter().map(|(_, text)| *text))?;
+        let mut program = ptr::null_mut();
+        // SAFETY: each array holds as many C strings as its count says, and the program is destroyed once, last.
+        unsafe {
+            let (texts, names) = (header_texts.as_ptr(), header_names.as_ptr());
+            let count = headers.len() as c_int;
+            self.status((self.create)(&mut program, main.pointers[0], main.pointers[1], count, texts, names))?;
+            let cubin = match self.status((self.compile)(program, options.pointers.len() as c_int, options.as_ptr())) {
+                Ok(()) => self.fetch(program, self.cubin),
+                Err(fault) => {
+                    let log = self.fetch(program, self.log).unwrap_or_default();
+                    let log = String::from_utf8_lossy(&log);
+                    Err(Fault::new(fault.status, format!("{fault}: {}", log.trim_end_matches('\0'))))
+                }
+            };
+            (self.destroy)(&mut program);
+            cubin
+        }
+    }
+
+    /// # Safety
+    /// `program` must be alive.
+    unsafe fn fetch(&self, program: nvrtcProgram, (get_size, get): (GetSize, GetBytes)) -> Result<Vec<u8>, Fault> {
+        let mut size = 0;
+        // SAFETY: the buffer has the size that NVRTC asked for.
+        unsafe {
+            self.status(get_size(program, &mut size))?;
+            let mut bytes = vec![0u8; size];
+            self.status(get(program, bytes.as_mut_ptr().cast())).map(|()| bytes)
+        }
+    }
+
+    fn status(&self, code: c_int) -> Result<(), Fault> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: NVRTC gives a static string for any code.
+        Err(Fault::new(Status::CompileError, unsafe { CStr::from_ptr((self.describe)(code)) }.to_string_lossy()))
+    }
+}
+
+struct CStrings {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+impl CStrings {
+    fn new(texts: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Result<Self, Fault> {
+        let owned: Result<Vec<_>, _> = texts.into_iter().map(CString::new).collect();
+        let owned = owned.map_err(|cause| Fault::new(Status::CompileError, cause.to_string()))?;
+        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
+    }
+
+    fn as_ptr(&self) -> Strings {
+        if self.pointers.is_empty() { ptr::null() } else { self.pointers.as_ptr() }
+    }
+}

@@ -1,0 +1,74 @@
+//! Draws default problems from a pack's ranges.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::RangeInclusive;
+
+use fastrand::Rng;
+use kernelfleet_ops::{Device, Params, Problem, Scope};
+
+use super::Pack;
+use super::manifest::{Draw, Family, Range};
+
+/// After this many repeats or rejects in a row, the ranges count as used up.
+const MAX_MISSES: usize = 2000;
+const SEED: u64 = 1;
+
+/// Every draw is independent of those before it, so any prefix covers the ranges.
+pub(super) fn draw<'a>(pack: &'a Pack, device: &'a Device) -> impl Iterator<Item = Problem> + 'a {
+    let (mut random, mut seen) = (Rng::with_seed(SEED), HashSet::new());
+    std::iter::from_fn(move || {
+        (0..MAX_MISSES).find_map(|_| {
+            let family = pick_family(&pack.manifest().problems, &mut random)?;
+            let problem = draw_from(family, pack, &mut random)?;
+            let scope = Scope { op: pack.op(), problem: &problem, params: &Params::new(), device };
+            let is_wanted = family.constraints.iter().all(|rule| rule.holds(|name| scope.value(name)) != Some(false))
+                && seen.insert(pack.op().problem_hash(&problem))
+                && !pack.candidates_for(&problem, device).is_empty();
+            is_wanted.then_some(problem)
+        })
+    })
+    .fuse()
+}
+
+fn pick_family<'a>(families: &'a [Family], random: &mut Rng) -> Option<&'a Family> {
+    let mut ticket = random.f64() * families.iter().map(|family| f64::from(family.weight)).sum::<f64>();
+    families.iter().find(|family| {
+        ticket -= f64::from(family.weight);
+        ticket < 0.0
+    })
+}
+
+fn draw_from(family: &Family, pack: &Pack, random: &mut Rng) -> Option<Problem> {
+    let mut dims = BTreeMap::new();
+    for (name, draw) in &family.dims {
+        match draw {
+            Draw::OneOf(values) => dims.insert(name.clone(), *random.choice(values)?),
+            Draw::Range(range) => dims.insert(name.clone(), range.draw(random)),
+            Draw::Derived(_) => None,
+        };
+    }
+    for (name, draw) in &family.dims {
+        if let Draw::Derived(amount) = draw {
+            dims.insert(name.clone(), amount.0.evaluate(|name| dims.get(name).copied()));
+        }
+    }
+    let choices = pack.manifest().labels.iter().chain(&family.labels);
+    let labels = choices.filter_map(|(label, values)| Some((label.clone(), random.choice(values)?.clone()))).collect();
+    pack.op().complete(Problem { op: pack.op_name().to_owned(), dims, labels }).ok()
+}
+
+impl Range {
+    /// The numbers that `step` may be multiplied by.
+    pub(super) fn multiples(&self) -> RangeInclusive<u64> {
+        match u64::from(self.step) {
+            0 => RangeInclusive::new(1, 0),
+            step => self.min.div_ceil(step)..=self.max / step,
+        }
+    }
+
+    /// Uniform in the logarithm, since winners change with the ratio of sizes.
+    fn draw(&self, random: &mut Rng) -> f64 {
+        let (low, high) = (*self.multiples().start() as f64, *self.multiples().end() as f64);
+        (low * ((high + 1.0) / low).powf(random.f64())).floor().clamp(low, high) * f64::from(self.step)
+    }
+}

@@ -1,0 +1,111 @@
+use std::collections::BTreeSet;
+use std::fs;
+
+use kernelfleet_ops::{Device, Params};
+
+use super::{Argument, Pack, PackKind, Plan};
+
+const OP: &str = "name = 'scale'\ndims = ['n']\nflops = 'n'\nbytes = '8 * n'\n";
+const MANIFEST: &str = r#"format = 1
+name = "mine"
+kind = "cuda"
+op = "op.toml"
+stack = ["nvrtc"]
+args = [{ buffer = "y" }, { i64 = "n" }, { f32 = 0.5 }]
+buffer = [{ name = "y", role = "output", dtype = "f32", length = "n" }]
+reference = { terms = 1, launch = { source = "src/k.cu", entry = "plain", grid = ["n"], block = [1] } }
+problems = [{ dims = { n = { min = 10, max = 50, step = 8 } } }]
+
+[[kernel]]
+name = "fast"
+params = { width = [32, 64] }
+constraints = ["n >= param_width"]
+launch = { source = "src/k.cu", entry = "fast", grid = ["ceil(n / param_width)"], block = ["param_width"] }
+"#;
+
+fn load(manifest: &str, extra_files: &[(&str, &str)]) -> Result<Pack, String> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("src")).unwrap();
+    for (name, text) in [("pack.toml", manifest), ("op.toml", OP), ("src/k.cu", "")].iter().chain(extra_files) {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    Pack::load(folder.path()).map_err(|error| error.to_string().replace(folder.path().to_str().unwrap(), "DIR"))
+}
+
+#[test]
+fn a_folder_becomes_candidates_for_its_own_op() {
+    let pack = load(MANIFEST, &[]).unwrap();
+    assert_eq!((pack.name(), pack.op_name(), pack.kind()), ("mine", "scale", PackKind::Cuda));
+    assert_eq!(pack.candidate_names().collect::<Vec<_>>(), ["fast:width=32", "fast:width=64"]);
+    let from_windows = load(&format!("\u{feff}{}", MANIFEST.replace('\n', "\r\n")), &[]).unwrap();
+    assert_eq!(from_windows.space().kernels, pack.space().kernels);
+}
+
+#[test]
+fn the_revision_follows_every_file_that_is_not_hidden() {
+    let revision = |extra| load(MANIFEST, extra).unwrap().revision().to_owned();
+    assert_eq!(revision(&[]), revision(&[(".k.cu.swp", "x")]));
+    let changed = [&[][..], &[("src/k.cu", " ")], &[("a.h", "")], &[("b.h", "")]].map(revision);
+    assert_eq!(BTreeSet::from(changed).len(), 4);
+}
+
+#[test]
+fn mistakes_are_named_with_their_file() {
+    for (from, to, expected) in [
+        ("format = 1", "format = 2\nlater = 1", "has format 2, but this release of kernelfleet reads format 1"),
+        ("params =", "parms =", "line 13: unknown field `parms`"),
+        ("ceil(n / param_width)", "ceil(n /", "line 15: expected a number"),
+        ("n >= param_width", "m >= param_width", "kernel `fast`: unknown name `m` in `m >= param_width`"),
+        ("n >= param_width", "param_width > 64", "rule out every combination"),
+        ("[32, 64]", "[32, 32]", "`32` appears twice"),
+        ("[32, 64]", "[]", "parameter `width` has no values"),
+        ("op.toml", "matmull", "unknown op `matmull`"),
+        ("src/k.cu", "../k.cu", "reference: the pack has no file `../k.cu`"),
+        ("\"nvrtc\"", "\"cudnn\"", "unknown part `cudnn` in stack"),
+        ("\"output\"", "\"input\"", "nothing could be checked"),
+        ("{ buffer = \"y\" },", "", "buffer `y` is not in args"),
+        ("block = [1]", "block = []", "`block` needs 1 to 3 sizes, not 0"),
+        ("max = 50", "max = 15", "number 1: `n` needs a min above 0 and a multiple of step"),
+        ("step = 8", "step = 0", "a multiple of step"),
+        ("format = 1", "format = 1\ntimeout_s = nan", "timeout_s must be above 0"),
+        ("\"fast\"\np", "\"a:b\"\np", "`a:b` is not a valid name"),
+    ] {
+        let error = load(&MANIFEST.replace(from, to), &[]).unwrap_err();
+        assert!(error.starts_with("DIR/pack.toml: ") && error.contains(expected), "{error}");
+    }
+    assert!(load(MANIFEST, &[("op.toml", "name = 1")]).unwrap_err().starts_with("DIR/op.toml: line 1"));
+    let native = MANIFEST.replace("\"cuda\"", "\"native\"").replace("\"nvrtc\"", "");
+    assert!(load(&native, &[]).unwrap_err().contains("compiled in"));
+}
+
+#[test]
+fn sizes_hold_past_32_bits_and_must_be_whole() {
+    let pack = load(MANIFEST, &[]).unwrap();
+    let plan = |n| Plan::new(&pack, &pack.op().problem([("n", n)]).unwrap(), &Device::default());
+    let large = plan("5000000000").unwrap();
+    assert_eq!(large.arguments, [Argument::Buffer(0), Argument::I64(5_000_000_000), Argument::F32(0.5)]);
+    let grid = large.geometry(&pack.manifest().reference.launch, &Params::new()).unwrap_err();
+    assert_eq!(grid.detail, "`n` is 5000000000, but must be a whole u32");
+    assert_eq!(plan("2.5").err().unwrap().detail, "`n` is 2.5, but must be a whole usize");
+}
+
+#[test]
+fn default_problems_are_those_that_a_candidate_can_run_each_once() {
+    let (pack, device) = (load(MANIFEST, &[]).unwrap(), Device::default());
+    let mut sizes: Vec<_> = pack.default_problems(&device).map(|problem| problem.dims["n"] as u32).collect();
+    sizes.sort();
+    assert_eq!(sizes, [32, 40, 48]);
+}
+
+#[test]
+fn built_in_packs_span_decode_to_square_early_and_repeatably() {
+    let device = Device { specs: [("sm_count".into(), 8.0), ("memory_gb".into(), 8.0)].into(), ..Device::default() };
+    for pack in Pack::builtin() {
+        let first = || pack.default_problems(&device).take(60).collect::<Vec<_>>();
+        assert_eq!(first(), first());
+        assert!(first().iter().any(|problem| problem.dims["m"] == 1.0));
+        assert!(first().iter().any(|problem| ["n", "k"].iter().all(|dim| problem.dims[*dim] == problem.dims["m"])));
+    }
+    let names: Vec<_> = Pack::builtin().iter().flat_map(Pack::candidate_names).collect();
+    assert_eq!(BTreeSet::from_iter(&names).len(), names.len());
+}

@@ -1,0 +1,58 @@
+//! How far a right answer may be from the reference.
+
+/// Rounding errors in a sum add up like a random walk. The worst of millions of sequential f32 sums strays about one
+/// of these units, and inputs rounded to TF32 stray more than 30 at a reduction length of 4096.
+const HEADROOM: f64 = 8.0;
+
+/// With fewer outputs than this, chance cancellation can make all of them far smaller than their partial sums.
+const ENOUGH_OUTPUTS: usize = 16;
+
+/// An f32 result may differ from `expected` by this share of `|expected| + typical size of an output`.
+pub(crate) fn relative(terms: f64) -> f64 {
+    HEADROOM * f64::from(f32::EPSILON) * terms.max(1.0).sqrt()
+}
+
+/// The root mean square of a sum of products of inputs, which are uniform on [-1, 1).
+pub(crate) fn size_of_sum(terms: f64) -> f64 {
+    terms.max(1.0).sqrt() / 3.0
+}
+
+pub(crate) fn typical_size(sum_of_squares: f64, outputs: usize, terms: f64) -> f64 {
+    let measured = (sum_of_squares / outputs.max(1) as f64).sqrt();
+    if outputs < ENOUGH_OUTPUTS { measured.max(size_of_sum(terms)) } else { measured }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{relative, size_of_sum, typical_size};
+
+    /// The share of dot products that fail when their inputs keep only the bits of `mask`.
+    fn share_rejected(terms: usize, mask: u32) -> f64 {
+        let mut random = fastrand::Rng::with_seed(1);
+        let cut = |value: f32| f32::from_bits(value.to_bits() & mask);
+        let rejected = (0..200).filter(|_| {
+            let (mut found, mut expected) = (0f32, 0f64);
+            for _ in 0..terms {
+                let (a, b) = (random.f32() * 2.0 - 1.0, random.f32() * 2.0 - 1.0);
+                found += cut(a) * cut(b);
+                expected += f64::from(a) * f64::from(b);
+            }
+            (f64::from(found) - expected).abs() > relative(terms as f64) * (expected.abs() + size_of_sum(terms as f64))
+        });
+        rejected.count() as f64 / 200.0
+    }
+
+    #[test]
+    fn accepts_f32_rounding_and_rejects_tf32() {
+        for terms in [1, 64, 4096] {
+            assert_eq!(share_rejected(terms, !0), 0.0, "{terms} terms");
+            assert!(share_rejected(terms, !0 << 13) > 0.5, "{terms} terms");
+        }
+    }
+
+    #[test]
+    fn a_lone_output_that_cancels_does_not_shrink_the_tolerance() {
+        assert_eq!(typical_size(1e-8, 1, 900.0), 10.0);
+        assert_eq!(typical_size(400.0, 100, 900.0), 2.0);
+    }
+}
