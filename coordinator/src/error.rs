@@ -2,6 +2,7 @@ use kernelfleet_corpus::CorpusError;
 use kernelfleet_proto::InvalidMessage;
 use tonic::Status;
 
+use crate::printable::printable;
 use crate::schedule::UnknownAgent;
 
 #[derive(Debug, thiserror::Error)]
@@ -34,8 +35,8 @@ impl From<UnknownAgent> for CoordinatorError {
 impl From<CoordinatorError> for Status {
     fn from(error: CoordinatorError) -> Self {
         /// A status travels in a header, and a client that finds it too large loses the code with it.
-        const MAX_CHARS: usize = 1000;
-        let message: String = error.to_string().chars().take(MAX_CHARS).collect();
+        const MAX_CHARS: usize = 600;
+        let message = printable(&error.to_string(), MAX_CHARS);
         match error {
             CoordinatorError::UnknownAgent | CoordinatorError::UnknownCampaign(_) => Status::not_found(message),
             CoordinatorError::Corpus(CorpusError::Conflict { .. }) => Status::already_exists(message),

@@ -6,6 +6,7 @@
 mod campaign;
 mod error;
 mod fleet;
+mod printable;
 mod record;
 mod schedule;
 mod server;

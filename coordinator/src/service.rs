@@ -11,6 +11,7 @@ use tonic::{Request, Response, Status};
 
 use crate::CoordinatorError;
 use crate::fleet::{Fleet, work_ids};
+use crate::printable::printable;
 
 /// A reason is kept in memory for each declined item.
 const MAX_REASON_CHARS: usize = 500;
@@ -54,7 +55,7 @@ impl AgentService for Service {
     async fn decline_work(&self, request: Request<v1::DeclineWorkRequest>) -> Reply<v1::DeclineWorkResponse> {
         self.answer(request, |fleet, request| {
             let unknown = |()| CoordinatorError::Invalid(format!("`{}` is not a work id", request.work_id));
-            let reason: String = request.reason.chars().take(MAX_REASON_CHARS).collect();
+            let reason = printable(&request.reason, MAX_REASON_CHARS);
             fleet.scheduler().ledger.record_declined(request.work_id.parse().map_err(unknown)?, &reason);
             Ok(Default::default())
         })

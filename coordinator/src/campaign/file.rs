@@ -9,10 +9,13 @@ use kernelfleet_proto::{message, v1};
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::printable::printable;
+
 /// Room for a grid with one axis of the most problems that a campaign may have.
 const MAX_FILE_BYTES: usize = 4 << 20;
-/// How much of the offending line an error quotes.
+/// How much an error shows of the offending line, and of a cause that may quote it.
 const QUOTED_CHARS: usize = 200;
+const CAUSE_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -82,8 +85,8 @@ fn read_text(path: &Path) -> Result<String, String> {
 pub(crate) fn parse(text: &str, folder: &Path) -> Result<v1::Campaign, String> {
     let locate = |offset: usize, cause: &str| {
         let index = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let line: String = text.lines().nth(index).unwrap_or_default().chars().take(QUOTED_CHARS).collect();
-        format!("line {}: {cause}: `{line}`", index + 1)
+        let line = printable(text.lines().nth(index).unwrap_or_default(), QUOTED_CHARS);
+        format!("line {}: {}: `{line}`", index + 1, printable(cause, CAUSE_CHARS))
     };
     let file: CampaignFile =
         toml::from_str(text).map_err(|error| locate(error.span().map_or(0, |span| span.start), error.message()))?;

@@ -40,10 +40,8 @@ pub(crate) struct Measure {
 impl Campaign {
     pub fn check(spec: CampaignSpec) -> Result<Self, String> {
         let CampaignSpec { name, measures, devices, repeats, budget_s } = spec;
-        let is_plain = name.chars().all(|next| next.is_alphanumeric() || " _-.".contains(next));
-        if !is_plain || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
-            let rule = format!("1 to {MAX_NAME_CHARS} letters, digits, spaces, `_`, `-` and `.`");
-            return Err(format!("`name` must be {rule}, but is `{}`", name.escape_debug()));
+        if name.contains(char::is_control) || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
+            return Err(format!("`name` must be 1 to {MAX_NAME_CHARS} printable characters, but is `{name}`"));
         }
         if repeats == 0 {
             return Err("`repeats` must be at least 1, but is `0`".into());

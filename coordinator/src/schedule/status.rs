@@ -8,9 +8,11 @@ use kernelfleet_proto::{message, v1};
 use super::work_id::{Lane, WorkId};
 use super::{Agent, Scheduler};
 use crate::campaign::{Campaign, Measure};
+use crate::printable::printable;
 
 /// Enough to show what is wrong without filling a screen.
 const MAX_NOTES: usize = 10;
+const MAX_NOTE_CHARS: usize = 600;
 
 /// Of one measure in one lane.
 #[derive(Default)]
@@ -55,7 +57,12 @@ impl Scheduler {
             measured: parts.iter().map(|part| part.measured).sum(),
             skipped: parts.iter().map(|part| part.skipped).sum(),
             spent_s: self.ledger.spent_s(&campaign.name),
-            notes: obstacles.into_iter().chain(refusals).take(MAX_NOTES).collect(),
+            notes: obstacles
+                .into_iter()
+                .chain(refusals)
+                .take(MAX_NOTES)
+                .map(|note| printable(&note, MAX_NOTE_CHARS))
+                .collect(),
         }))
     }
 
@@ -74,6 +81,9 @@ impl Scheduler {
                 Err(why) => drop(misfits.insert(why)),
             }
         }
+        let is_installed = |name: &str| agents.iter().flat_map(|agent| &agent.packs).any(|pack| pack.name == name);
+        let absent = measure.packs.iter().filter(|choice| !lanes.is_empty() && !is_installed(&choice.name));
+        obstacles.extend(absent.map(|choice| format!("no connected agent has the pack `{}`", choice.name)));
         let mut parts = Vec::new();
         for (lane, agents) in &lanes {
             let progress = self.progress(campaign, measure, *lane, agents);

@@ -136,6 +136,13 @@ fn work_that_no_agent_can_take_says_why() {
 }
 
 #[test]
+fn a_pack_that_nobody_has_is_pointed_out() {
+    let mut fleet = Fleet::new("packs = ['p', 'tpyo']");
+    fleet.join("a", "gpu", "s", &[]);
+    assert_eq!(fleet.status(), (CampaignState::Running, 0, "no connected agent has the pack `tpyo`".into()));
+}
+
+#[test]
 fn declined_work_is_skipped() {
     let mut fleet = Fleet::new("");
     fleet.join("a", "gpu", "s", &[]);
