@@ -1,0 +1,25 @@
+use crate::SpoolError;
+use crate::measure::BenchError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AgentError {
+    #[error(transparent)]
+    Bench(#[from] BenchError),
+    #[error(transparent)]
+    Spool(#[from] SpoolError),
+    #[error("the coordinator refuses this agent: {0}")]
+    Refused(String),
+    #[error("cannot start the agent: {0}")]
+    Start(std::io::Error),
+}
+
+impl AgentError {
+    /// Whether the options or the packs are at fault.
+    pub fn is_bad_input(&self) -> bool {
+        match self {
+            Self::Bench(error) => error.is_bad_input(),
+            Self::Refused(_) | Self::Spool(SpoolError::NewerVersion { .. }) => true,
+            Self::Spool(_) | Self::Start(_) => false,
+        }
+    }
+}
