@@ -150,7 +150,7 @@ impl Corpus {
         serde_json::from_slice(bytes).map_err(damaged)
     }
 
-    fn batches(&self) -> Result<Vec<(BatchId, String)>, CorpusError> {
+    pub(crate) fn batches(&self) -> Result<Vec<(BatchId, String)>, CorpusError> {
         Ok(self.store.list(paths::SAMPLES)?.into_iter().filter_map(|key| Some((paths::batch_at(&key)?, key))).collect())
     }
 }

@@ -7,21 +7,25 @@ mod batch;
 mod catalog;
 mod corpus;
 mod error;
+mod export;
 mod import;
 mod parquet;
 mod paths;
 mod source;
 mod store;
 mod table;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use corpus::{Corpus, Cursor, WorkDone};
 pub use error::{CorpusError, InputError};
-pub use import::{Import, Imported};
+pub use export::Export;
+pub use import::{Format, Import, Imported};
 pub use paths::BatchId;
 pub use source::read_op;
 pub use store::Stored;
-pub use table::{Query, QueryTable, read_devices, read_measurements, read_problems, read_queries};
+pub use table::{Query, QueryTable, csv_text, read_devices, read_measurements, read_problems, read_queries};
 
 /// Of the marker, of each catalog record and of each batch's footer.
 const FORMAT_VERSION: u64 = 1;

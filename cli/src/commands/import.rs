@@ -1,6 +1,7 @@
 use std::path::PathBuf;
 
-use kernelfleet_corpus::{Corpus, CorpusError, Import, Imported, Stored, read_devices};
+use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use kernelfleet_corpus::{Corpus, CorpusError, Format, Import, Imported, Stored, read_devices};
 use kernelfleet_ops::{Catalog, Device, Op};
 
 use crate::failure::Outcome;
@@ -22,15 +23,24 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     devices: Option<PathBuf>,
     /// The device, where the file does not name it
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     device: Option<String>,
+    /// The files' format, if it is not detected
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(Format::NAMES).try_map(|name| name.parse::<Format>()))]
+    format: Option<Format>,
 }
 
 impl Args {
     pub fn run(self) -> Outcome {
         let devices = self.devices.as_deref().map(read_devices).transpose().or_corpus_failure()?.unwrap_or_default();
         let op = self.op.as_deref().map(|argument| self.resolve(argument, &devices)).transpose()?;
-        let import = Import { files: &self.files, op: op.as_ref(), devices: &devices, device: self.device.as_deref() };
+        let import = Import {
+            files: &self.files,
+            op: op.as_ref(),
+            devices: &devices,
+            device: self.device.as_deref(),
+            format: self.format,
+        };
         let imported = import.run(&self.corpus).or_corpus_failure()?;
         imported.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         Ok(print_line(summary(&imported))?)

@@ -1,12 +1,14 @@
 use std::io::{self, Write};
+use std::sync::PoisonError;
 
 use kernelfleet_ops::Sample;
 use polars::io::parquet::write::BatchedWriter;
 use polars::prelude::{
-    Column, DataFrame, DataType, Float64Chunked, Int64Chunked, IntoColumn, KeyValueMetadata, ParquetWriter, Schema,
-    StatisticsOptions, StringChunked,
+    Column, CompatLevel, DataFrame, DataType, Float64Chunked, Int64Chunked, IntoColumn, KeyValueMetadata,
+    ParquetWriter, Schema, StatisticsOptions, StringChunked,
 };
 use polars_arrow::array::{MutableBinaryViewArray, PrimitiveArray};
+use polars_parquet::write::{Encoding, row_group_iter};
 
 use super::columns::{COLUMNS, Field};
 use super::{DIGEST_KEY, VERSION_KEY};
@@ -75,7 +77,15 @@ impl<'a> BatchWriter<'a> {
         let frame = DataFrame::new(samples.len(), columns).map_err(io::Error::other)?;
         self.written += samples.len();
         self.pending.clear();
-        self.writer.write_batch(&frame).map_err(io::Error::other)
+        // `write_batch` would build dictionaries in unoptimised code. zstd removes the same repetition, faster.
+        let mut file = self.writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner);
+        for chunk in frame.iter_chunks(CompatLevel::newest(), false).filter(|chunk| !chunk.is_empty()) {
+            let (rows, encodings) = (chunk.len() as u64, vec![vec![Encoding::Plain]; frame.width()]);
+            let group =
+                row_group_iter(chunk, encodings.into(), file.parquet_schema().fields().to_vec(), file.options());
+            file.write(rows, group).map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 }
 

@@ -1,14 +1,16 @@
 //! Users' files into one batch. One pass checks them and finds the batch's id; a second writes the rows.
 
 mod digest;
+mod format;
 mod survey;
 mod suspects;
+mod tools;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 
-use kernelfleet_ops::{Device, Op, Sample};
+use kernelfleet_ops::{Catalog, Device, Op, Sample};
 
 use crate::batch::BatchWriter;
 use crate::catalog::{Entry, Registry};
@@ -16,7 +18,9 @@ use crate::source::Source;
 use crate::table::MeasurementTable;
 use crate::{BatchId, Corpus, CorpusError, InputError, Stored};
 use digest::RowsDigest;
+pub use format::Format;
 use survey::Survey;
+use tools::Context;
 
 /// What to import.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,6 +31,8 @@ pub struct Import<'a> {
     pub devices: &'a [Device],
     /// The device of rows that name none.
     pub device: Option<&'a str>,
+    /// Detected for each file where absent.
+    pub format: Option<Format>,
 }
 
 /// What an import held.
@@ -47,14 +53,26 @@ trait Sink {
     /// `sample.problem` is complete under `op`. The reader adds its place in the file to an error.
     fn sample(&mut self, op: &Op, sample: Sample) -> Result<(), String>;
 
-    /// The samples to come have these columns in `extra`.
-    fn unknown_columns(&mut self, _names: &[&str]) {}
+    /// Specs that the file gives, ahead of the device's samples.
+    fn device(&mut self, _device: Device) {}
+
+    fn note(&mut self, _warning: String) {}
+
+    /// The samples to come have columns in `extra` that might tell them apart.
+    fn watch_extra(&mut self) {}
+}
+
+/// Everything that reading a file depends on, so that both passes find the same samples.
+struct File {
+    source: Source,
+    format: Format,
+    catalog: Catalog,
 }
 
 /// What the first pass found in all the files.
 #[derive(Default)]
 struct Checked {
-    sources: Vec<Source>,
+    files: Vec<File>,
     entries: Vec<Entry>,
     digest: RowsDigest,
     failures: u64,
@@ -70,7 +88,7 @@ impl Import<'_> {
             Err(CorpusError::Missing(_)) => Registry::default(),
             corpus => corpus?.registry()?,
         };
-        let Checked { sources, entries, digest, failures, ops, devices, warnings } = self.check(registry)?;
+        let Checked { files, entries, digest, failures, ops, devices, warnings } = self.check(registry)?;
         let hex = digest.hex();
         let batch = BatchId::parse(&format!("import-{}", &hex[..32]))?;
         let corpus = Corpus::create(store)?;
@@ -78,7 +96,7 @@ impl Import<'_> {
         corpus.register(&entries)?;
         let stored = corpus.put_streamed(&batch, &hex, |writer| {
             let mut sink = Writing { writer, failure: None };
-            let outcome = sources.iter().try_for_each(|source| self.read(source, &mut sink));
+            let outcome = files.iter().try_for_each(|file| self.read(file, &mut sink));
             outcome.map_err(|error| sink.failure.unwrap_or_else(|| io::Error::other(error)))
         })?;
         Ok(Imported { batch, stored, samples: digest.rows, failures, ops, devices, warnings })
@@ -89,9 +107,14 @@ impl Import<'_> {
         let mut checked = Checked { entries: registry.admit(&nominal)?, ..Checked::default() };
         let mut digests = Vec::new();
         for path in self.files {
-            let (source, catalog) = (Source::read(path)?, registry.catalog());
-            let mut survey = Survey::new(&catalog);
-            self.read(&source, &mut survey)?;
+            let source = Source::read(path)?;
+            let format = self.format.unwrap_or_else(|| Format::detect(&source));
+            let file = File { source, format, catalog: registry.catalog() };
+            let (source, mut survey) = (&file.source, Survey::new(&file.catalog));
+            self.read(&file, &mut survey)?;
+            if survey.digest.rows == 0 {
+                return Err(source.error("the file has no measurements").into());
+            }
             if digests.contains(&survey.digest) {
                 checked.warnings.push(source.error("left out, as an earlier file has the same rows").to_string());
                 continue;
@@ -104,19 +127,38 @@ impl Import<'_> {
             checked.devices.extend(survey.devices.keys().cloned());
             let ops = survey.ops.into_values().map(Entry::Op);
             let entries: Vec<_> = ops.chain(survey.devices.into_values().map(Entry::ReportedDevice)).collect();
-            checked.entries.extend(registry.admit(&entries)?);
-            checked.sources.push(source);
+            checked.entries.extend(registry.admit(&entries).map_err(|clash| source.error(clash))?);
+            checked.files.push(file);
         }
-        if checked.sources.is_empty() {
+        if checked.files.is_empty() {
             return Err(CorpusError::Invalid { what: "import".to_owned(), cause: "it has no files".to_owned() });
         }
         Ok(checked)
     }
 
-    fn read(&self, source: &Source, sink: &mut dyn Sink) -> Result<(), InputError> {
-        let op = self.op.ok_or_else(|| source.error("a plain table needs --op, to say what was measured"))?;
+    fn read(&self, file: &File, sink: &mut dyn Sink) -> Result<(), InputError> {
+        let (source, context) = (&file.source, Context { op: self.op, device: self.device, catalog: &file.catalog });
+        match file.format {
+            Format::Table => self.read_table(source, sink),
+            Format::Aiconfigurator => tools::aiconfigurator::read(source, &context, sink),
+            Format::Cutlass => tools::cutlass::read(source, &context, sink),
+            Format::KernelTuner => tools::kernel_tuner::read(source, &context, sink),
+            Format::Nvbench => tools::nvbench::read(source, &context, sink),
+            Format::T4 => tools::t4::read(source, &context, sink),
+        }
+    }
+
+    fn read_table(&self, source: &Source, sink: &mut dyn Sink) -> Result<(), InputError> {
+        let tools = Format::NAMES[1..].join(", ");
+        let no_op =
+            || source.error(format!("this is not the output of a known tool ({tools}); a plain table needs --op"));
+        let op = self.op.ok_or_else(no_op)?;
         let table = MeasurementTable::open(source, op, self.device)?;
-        sink.unknown_columns(&table.unknown_columns().collect::<Vec<_>>());
+        let unknown: Vec<_> = table.unknown_columns().collect();
+        if !unknown.is_empty() {
+            sink.note(format!("kept in `extra`, but not used in training: `{}`", unknown.join("`, `")));
+            sink.watch_extra();
+        }
         table.read(|sample| sink.sample(op, sample))
     }
 }

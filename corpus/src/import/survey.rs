@@ -16,6 +16,7 @@ pub(super) struct Survey<'a> {
     pub(super) ops: BTreeMap<String, Op>,
     /// By the name that the samples give, with the specs that the file gives.
     pub(super) devices: BTreeMap<String, Device>,
+    described: BTreeMap<String, Device>,
     notes: Vec<String>,
     has_own_columns: bool,
     suspects: Suspects,
@@ -29,6 +30,7 @@ impl<'a> Survey<'a> {
             failures: 0,
             ops: BTreeMap::new(),
             devices: BTreeMap::new(),
+            described: BTreeMap::new(),
             notes: Vec::new(),
             has_own_columns: false,
             suspects: Suspects::default(),
@@ -43,12 +45,17 @@ impl<'a> Survey<'a> {
 impl Sink for Survey<'_> {
     fn sample(&mut self, op: &Op, sample: Sample) -> Result<(), String> {
         check_sample(&sample)?;
-        if !self.ops.contains_key(&op.name) {
-            op.validate(|_| true).map_err(|error| error.to_string())?;
-            self.ops.insert(op.name.clone(), op.clone());
+        match self.ops.get(&op.name) {
+            Some(first) if (&first.dims, &first.labels) == (&op.dims, &op.labels) => {}
+            Some(_) => return Err(format!("the file has two ops called {}, with different fields", op.name)),
+            None => {
+                op.validate(|_| true).map_err(|error| error.to_string())?;
+                self.ops.insert(op.name.clone(), op.clone());
+            }
         }
         if !self.devices.contains_key(&sample.device) {
-            self.devices.insert(sample.device.clone(), Device::named(&sample.device));
+            let device = self.described.remove(&sample.device).unwrap_or_else(|| Device::named(&sample.device));
+            self.devices.insert(sample.device.clone(), device);
         }
         let known = self.catalog.device(&sample.device).or_else(|| builtin::device(&sample.device));
         self.suspects.observe(op, known.unwrap_or(&self.devices[&sample.device]), &sample, self.has_own_columns);
@@ -57,10 +64,15 @@ impl Sink for Survey<'_> {
         Ok(())
     }
 
-    fn unknown_columns(&mut self, names: &[&str]) {
-        self.has_own_columns = !names.is_empty();
-        if self.has_own_columns {
-            self.notes.push(format!("kept in `extra`, but not used in training: `{}`", names.join("`, `")));
-        }
+    fn device(&mut self, device: Device) {
+        self.described.entry(device.name.clone()).or_insert(device);
+    }
+
+    fn note(&mut self, warning: String) {
+        self.notes.push(warning);
+    }
+
+    fn watch_extra(&mut self) {
+        self.has_own_columns = true;
     }
 }

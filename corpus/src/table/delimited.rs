@@ -1,5 +1,6 @@
 //! CSV and its kin: finds the separator and the header, and skips what is not data.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 
 use csv::{Reader, ReaderBuilder, StringRecord};
@@ -87,6 +88,19 @@ impl<'a> Delimited<'a> {
         }
         Ok(())
     }
+}
+
+/// Text for a CSV cell, behind a `'` if a spreadsheet would take it for a formula. Our readers take the `'` off.
+pub fn csv_text(text: &str) -> Cow<'_, str> {
+    if looks_like_formula(text) { format!("'{text}").into() } else { text.into() }
+}
+
+pub(super) fn unguarded(text: &str) -> &str {
+    text.strip_prefix('\'').filter(|rest| looks_like_formula(rest)).unwrap_or(text)
+}
+
+fn looks_like_formula(text: &str) -> bool {
+    text.trim_start_matches('\'').trim_start().starts_with(['=', '+', '-', '@'])
 }
 
 fn reader(text: &str, separator: u8) -> Reader<&[u8]> {

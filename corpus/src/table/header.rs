@@ -15,6 +15,15 @@ impl Table<'_> {
         &self.columns
     }
 
+    pub(crate) fn plain_name(&self, column: usize) -> &str {
+        &self.plain_columns[column]
+    }
+
+    /// Those of these columns that the table has.
+    pub(crate) fn find_all(&self, names: &[&str]) -> Result<Vec<usize>, InputError> {
+        names.iter().filter_map(|name| self.find(name).transpose()).collect()
+    }
+
     /// The column with exactly this name or, failing that, with this name spelt another way.
     pub(crate) fn find(&self, name: &str) -> Result<Option<usize>, InputError> {
         self.find_beside(name, &[])

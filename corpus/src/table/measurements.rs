@@ -117,8 +117,8 @@ impl<'a> MeasurementTable<'a> {
 }
 
 impl Row<'_> {
-    pub(crate) fn keep_in_extra(&self, columns: &[usize], sample: &mut Sample) {
-        for column in columns.iter().filter(|column| !self.text(**column).is_empty()) {
+    pub(crate) fn keep_in_extra<'c>(&self, columns: impl IntoIterator<Item = &'c usize>, sample: &mut Sample) {
+        for column in columns.into_iter().filter(|column| !self.text(**column).is_empty()) {
             sample.extra.insert(self.table.columns[*column].clone(), self.text(*column).into());
         }
     }

@@ -8,7 +8,10 @@ mod json_lines;
 mod measurements;
 mod number;
 mod shapes;
+#[cfg(test)]
+mod tests;
 
+pub use delimited::csv_text;
 pub use devices::read_devices;
 pub(crate) use measurements::MeasurementTable;
 pub use measurements::read_measurements;
@@ -107,7 +110,21 @@ impl<'a> Table<'a> {
 impl Row<'_> {
     /// Empty where the table has no such column.
     pub(crate) fn text(&self, column: impl Into<Option<usize>>) -> &str {
-        column.into().map_or("", |column| self.cells[column].trim())
+        let text = column.into().map_or("", |column| self.cells[column].trim());
+        if matches!(self.table.body, Body::Delimited(_)) { delimited::unguarded(text) } else { text }
+    }
+
+    /// The cell of the column with this plain name, for readers of tables with many optional columns.
+    pub(crate) fn named(&self, plain_name: &str) -> &str {
+        self.text(self.column(plain_name))
+    }
+
+    pub(crate) fn named_number(&self, plain_name: &str) -> Result<f64, String> {
+        self.required_number(self.column(plain_name).ok_or_else(|| format!("there is no column `{plain_name}`"))?)
+    }
+
+    fn column(&self, plain_name: &str) -> Option<usize> {
+        self.table.plain_columns.iter().position(|name| name == plain_name)
     }
 
     /// `None` for an empty cell.

@@ -1,0 +1,117 @@
+//! aiconfigurator's `*_perf` tables. GEMM and plain attention are built-in ops; other rows get a derived one.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_ops::{Candidate, Op, Problem, Sample, Status};
+
+use super::derived::DerivedColumns;
+use super::{Context, Sink, built_in};
+use crate::InputError;
+use crate::import::format::AICONFIGURATOR_COLUMNS;
+use crate::source::Source;
+use crate::table::{Row, Table};
+use crate::time::TimeUnit;
+
+/// Columns that describe the run, whatever the op.
+const RUN: [&str; 8] =
+    ["framework", "version", "device", "op_name", "kernel_source", "latency", "power", "power_limit"];
+const GEMM: [&str; 4] = ["gemm_dtype", "m", "n", "k"];
+const ATTENTION: [&str; 10] = [
+    "batch_size",
+    "isl",
+    "step",
+    "num_heads",
+    "num_key_value_heads",
+    "head_dim",
+    "window_size",
+    "beam_width",
+    "attn_dtype",
+    "kv_cache_dtype",
+];
+
+pub(in crate::import) fn read(source: &Source, context: &Context<'_>, sink: &mut dyn Sink) -> Result<(), InputError> {
+    let mut table = Table::open(source, &AICONFIGURATOR_COLUMNS)?;
+    let (op_name, latency) = (table.require("op_name")?, table.require("latency")?);
+    table.learn_notation(&[latency])?;
+    let shape_columns = table.others(&table.find_all(&RUN)?);
+    let derived = DerivedColumns::survey(&table, &shape_columns)?;
+    let (gemm, attention) = (table.find_all(&GEMM)?, table.find_all(&ATTENTION)?);
+    let power_limit = table.find_all(&["power_limit"])?;
+    let mut derived_ops = BTreeMap::<String, Op>::new();
+    sink.watch_extra();
+    table.read_some(|row| {
+        let mut sample = run(row, context, latency)?;
+        let (fitted, used) = match row.text(op_name) {
+            "gemm" => (Some(matmul(row)?), &gemm),
+            "context_attention" => (plain_attention(row, "attention_prefill")?, &attention),
+            "generation_attention" => (plain_attention(row, "attention_decode")?, &attention),
+            "" => return Err("`op_name` is empty".to_owned()),
+            _ => (None, &shape_columns),
+        };
+        row.keep_in_extra(&power_limit, &mut sample);
+        if let Some(problem) = fitted {
+            row.keep_in_extra(shape_columns.iter().filter(|column| !used.contains(column)), &mut sample);
+            return context.emit(sink, built_in(&problem.op), Sample { problem, ..sample });
+        }
+        let kind = row.text(op_name);
+        let op = derived_ops.entry(kind.to_owned()).or_insert_with(|| derived.op("aiconfigurator", kind));
+        context.emit(sink, op, Sample { problem: derived.problem(row)?, ..sample })
+    })
+}
+
+fn run(row: &Row<'_>, context: &Context<'_>, latency: usize) -> Result<Sample, String> {
+    let mut sample = Sample {
+        device: context.device(row.named("device"))?,
+        candidate: Candidate { name: row.named("kernel_source").to_owned(), ..Candidate::default() },
+        stack: format!("{} {}", row.named("framework"), row.named("version")).trim().to_owned(),
+        method: "aiconfigurator".to_owned(),
+        ..Sample::default()
+    };
+    // Where power was not measured, the collectors write 0 or nothing.
+    sample.conditions.power_w = row.named("power").parse().ok().filter(|watts: &f64| watts.is_finite() && *watts > 0.0);
+    match row.number(latency)? {
+        None | Some(0.0) => (sample.status, sample.detail) = (Status::Failed, "no latency".to_owned()),
+        Some(time_ms) => sample.time_us = Some(TimeUnit::Milliseconds.positive_us("latency", time_ms)?),
+    }
+    Ok(sample)
+}
+
+fn matmul(row: &Row<'_>) -> Result<Problem, String> {
+    let weights = dtype(row.named("gemm_dtype"));
+    let activations = match weights.ends_with("_wo") {
+        // Weight-only rows do not name their activations: the TensorRT collector uses f16, and the others bf16.
+        true if row.named("kernel_source").starts_with("trt_flow") => "f16",
+        true => "bf16",
+        false => weights,
+    };
+    let dims = [("m", row.named_number("m")?), ("n", row.named_number("n")?), ("k", row.named_number("k")?)];
+    Ok(super::problem("matmul", &dims, &[("dtype", activations), ("weight_dtype", weights)]))
+}
+
+/// `None` for a sliding window, beam search, a cached prefix or several new tokens: the built-in ops have none.
+fn plain_attention(row: &Row<'_>, op: &str) -> Result<Option<Problem>, String> {
+    let number_or = |name, default| if row.named(name).is_empty() { Ok(default) } else { row.named_number(name) };
+    let (new_tokens, cached) = (row.named_number("isl")?, number_or("step", 0.0)?);
+    let is_plain = if op == "attention_decode" { new_tokens == 1.0 } else { cached == 0.0 };
+    if !is_plain || number_or("window_size", 0.0)? != 0.0 || number_or("beam_width", 1.0)? != 1.0 {
+        return Ok(None);
+    }
+    let dims = [
+        ("batch", row.named_number("batch_size")?),
+        ("context", new_tokens + cached),
+        ("heads", row.named_number("num_heads")?),
+        ("kv_heads", row.named_number("num_key_value_heads")?),
+        ("head_dim", row.named_number("head_dim")?),
+    ];
+    let labels = [("dtype", dtype(row.named("attn_dtype"))), ("kv_dtype", dtype(row.named("kv_cache_dtype")))];
+    Ok(Some(super::problem(op, &dims, &labels)))
+}
+
+fn dtype(name: &str) -> &str {
+    match name {
+        "bfloat16" => "bf16",
+        "float16" => "f16",
+        "float32" => "f32",
+        other => other,
+    }
+}

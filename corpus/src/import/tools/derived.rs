@@ -1,0 +1,68 @@
+//! Ops made from a file's own names, where no built-in op fits.
+
+use kernelfleet_ops::{Op, Problem, builtin};
+
+use crate::InputError;
+use crate::table::{Row, Table};
+
+/// An op without fields. No file says how much work a kernel does, so `flops` and `bytes` are 0.
+pub(super) fn op(tool: &str, name: &str) -> Op {
+    let name = spellable(name, "_-.");
+    let is_free = name.starts_with(|first: char| first.is_ascii_alphabetic()) && builtin::op(&name).is_none();
+    let zero = || "0".parse().expect("a number is a formula");
+    Op {
+        name: if is_free { name } else { format!("{tool}_{name}") },
+        dims: Vec::new(),
+        labels: Vec::new(),
+        defaults: [].into(),
+        flops: zero(),
+        bytes: zero(),
+        features: Vec::new(),
+    }
+}
+
+/// A valid name for a dim or label: `Elements{io}` becomes `Elements_io`, and `bytes` becomes `x_bytes`.
+pub(super) fn field_name(written: &str) -> String {
+    let name = spellable(written, "_");
+    let trial = Op { dims: vec![name.clone()], ..op("", "trial") };
+    if trial.validate(|_| false).is_ok() { name } else { format!("x_{name}") }
+}
+
+fn spellable(name: &str, also: &str) -> String {
+    let words = name.split(|next: char| !next.is_ascii_alphanumeric() && !also.contains(next));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
+}
+
+/// Some columns of a table as the fields of an op: dims where every row has a size, and labels otherwise.
+pub(super) struct DerivedColumns {
+    dims: Vec<(String, usize)>,
+    labels: Vec<(String, usize)>,
+}
+
+impl DerivedColumns {
+    pub(super) fn survey(table: &Table<'_>, columns: &[usize]) -> Result<Self, InputError> {
+        let mut sizes = columns.to_vec();
+        table.read(|row| {
+            sizes.retain(|column| row.required_number(*column).is_ok_and(|number| number >= 0.0));
+            Ok(())
+        })?;
+        let named = columns.iter().map(|column| (field_name(&table.columns()[*column]), *column));
+        let (dims, labels) = named.partition(|(_, column)| sizes.contains(column));
+        Ok(Self { dims, labels })
+    }
+
+    pub(super) fn op(&self, tool: &str, kind: &str) -> Op {
+        let sorted_names = |fields: &[(String, usize)]| {
+            let mut names: Vec<_> = fields.iter().map(|(name, _)| name.clone()).collect();
+            names.sort();
+            names
+        };
+        Op { dims: sorted_names(&self.dims), labels: sorted_names(&self.labels), ..op(tool, &format!("{tool}_{kind}")) }
+    }
+
+    pub(super) fn problem(&self, row: &Row<'_>) -> Result<Problem, String> {
+        let dims = self.dims.iter().map(|(name, column)| Ok((name.clone(), row.required_number(*column)?)));
+        let labels = self.labels.iter().map(|(name, column)| (name.clone(), row.text(*column).to_owned()));
+        Ok(Problem { op: String::new(), dims: dims.collect::<Result<_, String>>()?, labels: labels.collect() })
+    }
+}

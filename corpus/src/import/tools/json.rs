@@ -1,0 +1,70 @@
+//! JSON documents as Python and interrupted programs leave them.
+
+use serde::de::DeserializeOwned;
+
+use crate::InputError;
+use crate::source::Source;
+
+/// A parsed document takes several times its size. The largest tuning results we know of have about 100 MB.
+const MAX_BYTES: usize = 512 << 20;
+
+pub(super) struct Document<'a> {
+    source: &'a Source,
+    text: String,
+    /// How many brackets are open at the end.
+    depth: usize,
+    /// The end of the last value that closed inside a top-level key's object.
+    last_entry_end: Option<usize>,
+}
+
+impl<'a> Document<'a> {
+    /// Python writes `NaN` and `Infinity`, which JSON lacks; they become `null`.
+    pub(super) fn read(source: &'a Source) -> Result<Self, InputError> {
+        let mut rest = source.text()?;
+        if rest.len() > MAX_BYTES {
+            return Err(source.error(format!("the JSON document has more than the limit of {} MiB", MAX_BYTES >> 20)));
+        }
+        let mut document = Self { source, text: String::with_capacity(rest.len()), depth: 0, last_entry_end: None };
+        let (mut in_string, mut escaped) = (false, false);
+        while let Some(next) = rest.chars().next() {
+            if !in_string
+                && matches!(next, 'N' | 'I' | '-')
+                && let Some(after) = ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word))
+            {
+                document.text.push_str("null");
+                rest = after;
+                continue;
+            }
+            document.text.push(next);
+            rest = &rest[next.len_utf8()..];
+            match next {
+                _ if escaped => escaped = false,
+                '"' => in_string = !in_string,
+                _ if in_string => escaped = next == '\\',
+                '{' | '[' => document.depth += 1,
+                '}' | ']' => document.close(),
+                _ => {}
+            }
+        }
+        Ok(document)
+    }
+
+    fn close(&mut self) {
+        self.depth = self.depth.saturating_sub(1);
+        if self.depth == 2 {
+            self.last_entry_end = Some(self.text.len());
+        }
+    }
+
+    /// Closes a document that ends inside its last key's object. True if that drops part of an entry.
+    pub(super) fn close_after_last_entry(&mut self) -> bool {
+        let Some(end) = self.last_entry_end.filter(|_| self.depth > 0) else { return false };
+        let drops_entry = self.text[end..].contains('"');
+        self.text.replace_range(end.., "}}");
+        drops_entry
+    }
+
+    pub(super) fn parse<T: DeserializeOwned>(self, what: &str) -> Result<T, InputError> {
+        serde_json::from_str(&self.text).map_err(|error| self.source.error(format!("not {what}: {error}")))
+    }
+}

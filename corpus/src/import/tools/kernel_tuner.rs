@@ -1,0 +1,109 @@
+//! Kernel Tuner's cache files: one kernel at one size, with an entry for each configuration.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_ops::{Conditions, DefaultValue, ParamValue, Params, Sample, Status};
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::json::Document;
+use super::{Context, Sink, derived, setting, split_settings};
+use crate::InputError;
+use crate::source::Source;
+use crate::time::{TimeUnit, parse_moment};
+
+const SIZE_DIMS: [&str; 3] = ["size_x", "size_y", "size_z"];
+/// The time that older releases give a configuration that failed.
+const FAILED_MS: f64 = 1e20;
+
+#[derive(Deserialize)]
+struct Cache {
+    #[serde(default)]
+    device_name: String,
+    kernel_name: String,
+    #[serde(default)]
+    problem_size: Value,
+    tune_params_keys: Vec<String>,
+    cache: BTreeMap<String, Value>,
+}
+
+pub(in crate::import) fn read(source: &Source, context: &Context<'_>, sink: &mut dyn Sink) -> Result<(), InputError> {
+    let mut document = Document::read(source)?;
+    // The closing braces are written only when tuning ends.
+    if document.close_after_last_entry() {
+        sink.note("the last entry is cut short, and is left out".to_owned());
+    }
+    let file: Cache = document.parse("a Kernel Tuner cache")?;
+    let device = context.device(&file.device_name).map_err(|cause| source.error(cause))?;
+    let sizes = sizes(&file.problem_size);
+    let mut own = derived::op("kernel_tuner", &file.kernel_name);
+    for (name, value) in &sizes {
+        if value.as_number().is_some() {
+            own.dims.push(name.clone());
+            own.defaults.insert(name.clone(), DefaultValue::Number(1.0));
+        } else {
+            own.labels.push(name.clone());
+        }
+    }
+    let op = context.definition(&own);
+    if let Some(name) = sizes.keys().find(|name| !op.has_dim(name) && !op.has_label(name)) {
+        return Err(source.error(format!("{} needs a field `{name}`, for the size {}", op.name, file.problem_size)));
+    }
+    for (key, entry) in &file.cache {
+        let mut emit = || {
+            let mut settings = sizes.clone();
+            for name in &file.tune_params_keys {
+                settings.insert(name.clone(), setting(entry.get(name).ok_or(format!("there is no `{name}`"))?));
+            }
+            let (problem, candidate) = split_settings(op, &file.kernel_name, settings)?;
+            sink.sample(op, Sample { problem, candidate, device: device.clone(), ..outcome(entry)? })
+        };
+        emit().map_err(|cause| source.error(cause).at(format_args!("entry \"{key}\"")))?;
+    }
+    Ok(())
+}
+
+/// A size may be absent, a number, up to three numbers, or expressions in the tunable parameters.
+fn sizes(problem_size: &Value) -> Params {
+    let parts = match problem_size {
+        Value::Null => &[],
+        Value::Array(parts) => parts.as_slice(),
+        scalar => std::slice::from_ref(scalar),
+    };
+    if parts.len() <= SIZE_DIMS.len() && parts.iter().all(Value::is_number) {
+        SIZE_DIMS.iter().zip(parts).map(|(name, part)| ((*name).to_owned(), setting(part))).collect()
+    } else {
+        [("problem_size".to_owned(), ParamValue::Text(setting(problem_size).to_string()))].into()
+    }
+}
+
+fn outcome(entry: &Value) -> Result<Sample, String> {
+    let mut sample = Sample {
+        method: "kernel_tuner".to_owned(),
+        measured_at_us: entry["timestamp"].as_str().and_then(parse_moment),
+        conditions: Conditions {
+            sm_clock_mhz: entry["core_freq"].as_f64(),
+            memory_clock_mhz: entry["mem_freq"].as_f64(),
+            power_w: entry["nvml_power"].as_f64(),
+            temperature_c: entry["temperature"].as_f64(),
+            other_processes: None,
+        },
+        ..Sample::default()
+    };
+    let time = entry.get("time").ok_or("there is no `time`")?;
+    match setting(time) {
+        ParamValue::Number(time_ms) if time_ms < FAILED_MS => {
+            sample.time_us = Some(TimeUnit::Milliseconds.positive_us("time", time_ms)?);
+            sample.spread.launches = entry["times"].as_array().and_then(|times| times.len().try_into().ok());
+        }
+        failure => {
+            sample.detail = failure.to_string();
+            sample.status = match sample.detail.as_str() {
+                "CompilationFailedConfig" => Status::CompileError,
+                "RuntimeFailedConfig" => Status::LaunchError,
+                _ => Status::Failed,
+            };
+        }
+    }
+    Ok(sample)
+}

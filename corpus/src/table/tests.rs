@@ -1,0 +1,96 @@
+use std::path::Path;
+
+use kernelfleet_ops::{Op, ParamValue, Sample};
+
+use super::{read_devices, read_measurements, read_problems, read_queries};
+use crate::InputError;
+
+fn op() -> Op {
+    Op::from_toml("name='copy'\ndims=['n']\nlabels=['dtype']\nflops=0\nbytes='n'", |_| false).unwrap()
+}
+
+/// An error comes without the file's name.
+fn read<T>(contents: impl AsRef<[u8]>, reader: impl Fn(&Path) -> Result<T, InputError>) -> Result<T, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    reader(file.path()).map_err(|error| error.to_string().strip_prefix(file.path().to_str().unwrap()).unwrap().into())
+}
+
+fn measurements(contents: impl AsRef<[u8]>) -> Result<Vec<Sample>, String> {
+    read(contents, |path| read_measurements(path, &op(), None))
+}
+
+#[test]
+fn tables_as_people_save_them_give_the_same_samples() {
+    const CLEAN: &str = "device,n,dtype,param_tile,time_us\na,4096,f16,,13.3\nb,8,f32,64,1234.5\n";
+    let expected = measurements(CLEAN).unwrap();
+    assert_eq!((expected[0].problem.dims["n"], expected[1].time_us), (4096.0, Some(1234.5)));
+    assert_eq!(expected[1].candidate.params["tile"], ParamValue::Number(64.0));
+    for text in [
+        &format!("\u{feff}{}", CLEAN.replace('\n', "\r")),
+        &format!("```csv\n{}```\n", CLEAN.replace(',', "\t")),
+        &format!("Results, by device\n\n{CLEAN},,,,\nTotal,4104,,64,1247.8\n"),
+        "Time (ms), N , DType, Device, Param Tile,\n0.0133, 4096.0, f16, a, ,\n1.2345e0, 8, f32, b, 64.0,",
+        "sep=;\ndevice;n;dtype;param_tile;time_us\na;4.096;f16;;13,3\nb;8;f32;64,0;1.234,5",
+        "device,n,dtype,param_tile,time_us\na,\"4,096\",f16,,13.3\nb,8,f32,64,\"1,234.5\"",
+        r#"{"device": "a", "n": 4096, "dtype": "f16", "time_ns": 13300}
+
+           {"time_ns": "1234500", "param_tile": 64, "device": "b", "n": 8, "dtype": "f32"}"#,
+    ] {
+        assert_eq!(measurements(text).as_ref(), Ok(&expected), "{text}");
+    }
+    let wide: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(measurements(wide), Ok(expected));
+}
+
+#[test]
+fn errors_give_the_row_the_cause_and_the_value() {
+    let rows = |rows: &str| format!("device,n,time_us\r\n\r\na,1,1\r\n{rows}");
+    for (text, expected) in [
+        (rows("a,1,-2.5"), ", row 4: `time_us` must be a positive number, but is `-2.5`"),
+        (rows("a,1,NaN"), ", row 4: `time_us` must be a finite number, but is `NaN`"),
+        (rows("a,1,"), ", row 4: `time_us` is empty"),
+        (rows("a,-1,1"), ", row 4: `n` must be a number that is not negative, but is `-1`"),
+        (rows(",1,1"), ", row 4: `device` is empty"),
+        (rows("a,1,1,5"), ", row 4: the header has 3 cells, but `a,1,1,5` has 4"),
+        (rows("a,1,\"1\na,2,2"), ", row 4: a quote is never closed in `a,1,\"1`"),
+        (rows("a,1,\"1,234\""), ", row 4: `time_us` is ambiguous"),
+        (rows("a,1,\u{1b}[0m"), ", row 4: `time_us` must be a finite number, but is `\\u{1b}[0m`"),
+        ("device,time_us\na,1".into(), ": there is no column `n`, which copy needs (the columns are device, time_us)"),
+        ("device,n,latency\na,1,1".into(), ": the unit of `latency` is ambiguous"),
+        ("device,n,time_us,time_ms\na,1,1,1".into(), ": the columns `time_us` and `time_ms` both give"),
+        ("device,n,N,time_us\na,1,1,1".into(), ": the columns `n` and `N` both give `n`"),
+        ("device,n,time_us,unit\na,1,1,ms".into(), ", row 2: the time's unit is ambiguous"),
+        ("device,n,time_us,status\na,1,1,meh".into(), ", row 2: `status` must be ok, failed"),
+        ("device,n,time_us\n".into(), ": the table has no rows"),
+        (format!("device,n,time_us{}", ",x".repeat(1022)), ": the table has more than the limit of 1024 columns"),
+        (String::new(), ": the file is empty"),
+        ("{\"n\": 1}\n{\"n\": oops}".into(), ", row 2: not a JSON object (expected value): `{\"n\": oops}`"),
+        ("PAR1 and no more".into(), ": not readable as Parquet"),
+    ] {
+        let error = measurements(&text).unwrap_err();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_device_table_may_leave_out_and_add_columns() {
+    let table = "Device,SM Count,vendor,shared_kB,aliases\nb,,x,48,B One | B Two\na,80,y,n/a,\na,80,y,,";
+    let [a, b] = <[_; 2]>::try_from(read(table, read_devices).unwrap()).unwrap();
+    assert_eq!((a.specs, b.specs), ([("sm_count".into(), 80.0)].into(), [("shared_kB".into(), 48.0)].into()));
+    assert_eq!(b.aliases, ["B One", "B Two"]);
+    let error = |text| read(text, read_devices).unwrap_err();
+    assert_eq!(error("device,l2_mb\na,1\na,2"), ", row 3: `a` has other specs in row 2");
+    assert_eq!(error("device,l2_mb\na,40 MB"), ", row 2: `l2_mb` must be a finite number, but is `40 MB`");
+    assert!(error("device,sm_count\na,0").starts_with(", row 2: `sm_count` must be positive"));
+}
+
+#[test]
+fn shapes_and_queries_need_no_device_or_time() {
+    let table = "n,note,time_us,candidate\n8, hi,oops,naive\n8,,,tiled";
+    assert_eq!(read(table, |path| read_problems(path, &op())).unwrap()[1].to_string(), "copy n=8");
+    let queries = read(table, |path| read_queries(path, &op())).unwrap();
+    assert_eq!(queries.columns, ["n", "note", "time_us", "candidate"]);
+    assert_eq!(queries.rows[0].cells, ["8", " hi", "oops", "naive"]);
+    assert_eq!((queries.rows[1].row, &*queries.rows[1].device, &*queries.rows[1].candidate.name), (3, "", "tiled"));
+}
