@@ -1,0 +1,103 @@
+//! A bench and its real worker process, on the CPU.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+use std::sync::atomic::AtomicBool;
+
+use kernelfleet_agent::measure::{Backend, Bench, BenchError, BenchOptions};
+use kernelfleet_ops::{Candidate, Sample, Status, WorkItem, builtin};
+
+const AGENT: &str = env!("CARGO_BIN_EXE_kernelfleet-agent");
+
+fn options() -> BenchOptions {
+    BenchOptions { backend: Backend::Cpu, pack_dirs: Vec::new(), worker_program: AGENT.into() }
+}
+
+fn item(m: &str, n: &str, dtype: &str) -> WorkItem {
+    let fields = [("m", m), ("n", n), ("k", "70"), ("batch", "2"), ("dtype", dtype)];
+    WorkItem { problem: builtin::op("matmul").unwrap().problem(fields).unwrap(), candidates: None, packs: Vec::new() }
+}
+
+fn measure(bench: &mut Bench, item: &WorkItem) -> Vec<Sample> {
+    bench.measure(item, &AtomicBool::new(false)).unwrap()
+}
+
+#[test]
+fn every_candidate_gets_a_full_sample() {
+    let mut bench = Bench::start(options()).unwrap();
+    let samples = measure(&mut bench, &item("13", "29", "f32"));
+    let inventory = bench.inventory();
+    assert_eq!(samples.len(), if inventory.device.spec("sm_count") == Some(1.0) { 6 } else { 9 });
+    for sample in samples {
+        assert_eq!((sample.status, sample.method.as_str()), (Status::Ok, "hot"), "{sample:?}");
+        assert!(sample.spread.min_us <= sample.time_us && sample.time_us <= sample.spread.p99_us);
+        assert!(sample.spread.launches >= Some(2) && sample.cost_us > sample.time_us);
+        assert_eq!((&sample.revision, &sample.unit), (&inventory.packs[0].space.revision, &inventory.unit));
+        assert!(sample.stack.starts_with("rustc=1.") && sample.flags.is_empty() && sample.measured_at_us.is_some());
+    }
+}
+
+#[test]
+fn an_item_gets_only_the_candidates_that_it_names_and_that_can_run() {
+    let mut bench = Bench::start(options()).unwrap();
+    let named = ["cpu_gemm", "cpu_dot", "absent"].map(|name| Candidate { name: name.into(), ..Candidate::default() });
+    let samples = measure(&mut bench, &WorkItem { candidates: Some(named.into()), ..item("4", "64", "f32") });
+    assert_eq!(Vec::from_iter(samples.iter().map(|sample| &sample.candidate.name)), ["cpu_gemm"]);
+    assert_eq!(measure(&mut bench, &item("4", "64", "f16")), []);
+    assert_eq!(measure(&mut bench, &item("0", "64", "f32")), []);
+    assert_eq!(measure(&mut bench, &WorkItem { packs: vec!["other".into()], ..item("4", "64", "f32") }), []);
+}
+
+#[test]
+fn measuring_goes_on_after_impossible_problems_and_a_cancel() {
+    let mut bench = Bench::start(options()).unwrap();
+    let mut statuses = |item| BTreeSet::from_iter(measure(&mut bench, &item).into_iter().map(|sample| sample.status));
+    assert_eq!(statuses(item("10000000", "10000000", "f32")), [Status::OutOfMemory].into());
+    assert_eq!(statuses(item("2.5", "8", "f32")), [Status::Failed].into());
+    assert_eq!(bench.measure(&item("8", "8", "f32"), &AtomicBool::new(true)).unwrap(), []);
+    assert_eq!(measure(&mut bench, &item("8", "8", "f32"))[0].status, Status::Ok);
+}
+
+#[test]
+fn default_problems_are_distinct_and_a_longer_list_extends_a_shorter() {
+    let bench = Bench::start(options()).unwrap();
+    let problems = bench.default_problems("matmul", 1000);
+    assert_eq!(BTreeSet::from_iter(problems.iter().map(ToString::to_string)).len(), 1000);
+    assert_eq!(bench.default_problems("matmul", 10), problems[..10]);
+    assert_eq!(bench.default_problems("absent", 10), []);
+}
+
+#[test]
+fn a_bad_pack_is_bad_input_and_a_missing_worker_is_not() {
+    let error = |options| -> BenchError { Bench::start(options).err().unwrap() };
+    let folder = tempfile::tempdir().unwrap();
+    let with_pack = || error(BenchOptions { pack_dirs: vec![folder.path().into()], ..options() });
+    assert!(with_pack().is_bad_input() && with_pack().to_string().contains("not a pack"));
+    for (kernel, cause) in [("cpu_gemm", "already has a kernel named `cpu_gemm`"), ("own", "the chosen backend")] {
+        let launch = "launch = { source = 'pack.toml', entry = 'f', grid = [1], block = [1] }";
+        let manifest = format!(
+            "format = 1\nname = 'own'\nkind = 'cuda'\nop = 'matmul'\nstack = []\nargs = [{{ buffer = 'c' }}]\n\
+             buffer = [{{ name = 'c', role = 'output', dtype = 'f32', length = 1 }}]\n\
+             reference = {{ terms = 1, {launch} }}\nkernel = [{{ name = '{kernel}', {launch} }}]"
+        );
+        std::fs::write(folder.path().join("pack.toml"), manifest).unwrap();
+        assert!(with_pack().is_bad_input() && with_pack().to_string().contains(cause), "{}", with_pack());
+    }
+    assert!(!error(BenchOptions { worker_program: folder.path().join("absent"), ..options() }).is_bad_input());
+}
+
+#[test]
+fn the_worker_refuses_a_newer_protocol_outlives_signals_and_ends_with_its_parent() {
+    let mut worker = Command::new(AGENT).arg("worker").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut requests, mut replies) =
+        (worker.stdin.take().unwrap(), BufReader::new(worker.stdout.take().unwrap()).lines());
+    for signal in [libc::SIGINT, libc::SIGTERM, 0] {
+        writeln!(requests, r#"{{"open": {{"version": 2, "hardware": "cpu"}}}}"#).unwrap();
+        assert!(replies.next().unwrap().unwrap().contains("speaks version 1, not 2"));
+        // SAFETY: the process is our own child, and has not been waited for.
+        unsafe { libc::kill(worker.id() as i32, signal) };
+    }
+    drop(requests);
+    assert!(worker.wait().unwrap().success());
+}

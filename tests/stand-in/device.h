@@ -1,0 +1,46 @@
+// The parts of the stand-in driver: guarded memory, and a grid of fibres.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "machine.h"
+
+namespace stand_in {
+
+// The values of CUresult.
+enum Result {
+    SUCCESS = 0,
+    INVALID_VALUE = 1,
+    OUT_OF_MEMORY = 2,
+    NO_DEVICE = 100,
+    INVALID_IMAGE = 200,
+    INVALID_CONTEXT = 201,
+    NOT_FOUND = 500,
+    NOT_READY = 600,
+    ILLEGAL_ADDRESS = 700,
+    LAUNCH_FAILED = 719,
+};
+
+// As floats, a NaN: whatever is computed from memory that nobody wrote fails its check.
+constexpr unsigned char POISON = 0xff;
+constexpr size_t MEMORY_BYTES = size_t{1} << 30;
+
+// Null when the device is full.
+char* allocate(size_t bytes);
+bool release(char* address);
+bool is_allocated(const char* address, size_t bytes);
+// Whether the bytes next to each allocation, which no page guards, are as they were.
+bool margins_are_intact();
+
+struct Launch {
+    Entry entry;
+    std::span<char> static_shared;
+    dim3 grid, block;
+    unsigned dynamic_shared_bytes;
+    void** params;
+};
+
+Result run_grid(const Launch& launch);
+
+}  // namespace stand_in
