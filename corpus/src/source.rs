@@ -35,6 +35,10 @@ impl Source {
         InputError::new(&self.path, cause)
     }
 
+    pub(crate) fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+
     pub(crate) fn parquet(&self) -> Option<Buffer<u8>> {
         self.bytes.starts_with(b"PAR1").then(|| self.bytes.clone())
     }

@@ -2,6 +2,7 @@
 
 mod digest;
 mod format;
+mod spellings;
 mod survey;
 mod suspects;
 mod tools;
@@ -108,6 +109,9 @@ impl Import<'_> {
         let mut digests = Vec::new();
         for path in self.files {
             let source = Source::read(path)?;
+            if source.is_blank() {
+                return Err(source.error("the file is empty").into());
+            }
             let format = self.format.unwrap_or_else(|| Format::detect(&source));
             let file = File { source, format, catalog: registry.catalog() };
             let (source, mut survey) = (&file.source, Survey::new(&file.catalog));

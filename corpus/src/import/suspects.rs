@@ -6,6 +6,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kernelfleet_ops::{Device, Op, Sample, Scope, peak_rate_column};
 
+use super::spellings::Spellings;
+
 /// Cache hits beat the memory roofline a few times over; a wrong unit beats it a thousandfold.
 const FAR_BELOW_ROOFLINE: f64 = 10.0;
 
@@ -19,19 +21,21 @@ pub(super) struct Suspects {
     extras: HashMap<u64, Box<[(u32, u32)]>>,
     extra_names: HashMap<u32, String>,
     telling: BTreeSet<u32>,
+    spellings: Spellings,
 }
 
 impl Suspects {
     /// `has_own_columns` says that `extra` holds columns that nothing else accounts for.
     pub(super) fn observe(&mut self, op: &Op, device: &Device, sample: &Sample, has_own_columns: bool) {
         self.compare_with_roofline(op, device, sample);
+        self.spellings.observe(sample);
         if has_own_columns {
             self.compare_with_twin(op, sample);
         }
     }
 
     pub(super) fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> = self.spellings.warnings().collect();
         if self.too_fast > 0 {
             warnings.push(format!(
                 "{} of the times are over {FAR_BELOW_ROOFLINE} times faster than the device's roofline allows; \

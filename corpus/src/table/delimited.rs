@@ -15,6 +15,8 @@ const SEPARATORS: [u8; 3] = *b",\t;";
 const HEADER_SEARCH_ROWS: usize = 100;
 /// Room for the widest header allowed.
 const HEADER_SEARCH_BYTES: usize = 1 << 20;
+/// Parsing a line of bare separators takes many times its size. One of twice this length is sure to be refused.
+const MAX_LINE_BYTES: usize = 4 << 20;
 
 pub(super) struct Delimited<'a> {
     text: &'a str,
@@ -27,6 +29,9 @@ pub(super) struct Delimited<'a> {
 impl<'a> Delimited<'a> {
     /// The header is the first row with the most expected names.
     pub(super) fn open(text: &'a str, expected: &[&str]) -> Result<(Vec<String>, Self), &'static str> {
+        if text.as_bytes().chunks_exact(MAX_LINE_BYTES).any(|part| !part.contains(&b'\n') && !part.contains(&b'\r')) {
+            return Err("a line has more than the limit of 4 MiB");
+        }
         let expected: Vec<String> = expected.iter().map(|name| plain_name(name)).collect();
         let start = &text[..text.floor_char_boundary(HEADER_SEARCH_BYTES)];
         let rows = SEPARATORS.into_iter().flat_map(|separator| {

@@ -14,8 +14,18 @@ use crate::source::Source;
 struct Entries(Vec<(String, Value)>);
 
 pub(super) fn is_json(text: &str) -> bool {
-    let text = text.trim_start();
-    text.strip_prefix('[').unwrap_or(text).trim_start().starts_with('{')
+    next_value(text).starts_with('{')
+}
+
+/// Skips what may stand between rows: an array's punctuation, comment lines and a Markdown fence.
+fn next_value(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start_matches(|next: char| next.is_whitespace() || matches!(next, '[' | ',' | ']'));
+        if !["//", "#", "```"].iter().any(|start| text.starts_with(start)) {
+            return text;
+        }
+        text = text.split_once(['\n', '\r']).map_or("", |(_, rest)| rest);
+    }
 }
 
 /// Every key, in order of appearance.
@@ -58,7 +68,7 @@ fn for_each_object(
     let line_ends = |text: &str| text.bytes().filter(|byte| *byte == b'\n').count();
     let (mut rest, mut row) = (text, 1);
     loop {
-        let start = rest.trim_start_matches(|next: char| next.is_whitespace() || matches!(next, '[' | ',' | ']'));
+        let start = next_value(rest);
         row += line_ends(&rest[..rest.len() - start.len()]);
         let mut objects = serde_json::Deserializer::from_str(start).into_iter();
         let Some(object) = objects.next() else { break };

@@ -26,6 +26,8 @@ use number::{Evidence, Notation};
 
 /// CUTLASS's profiler, the widest writer we know of, has about 60.
 const MAX_COLUMNS: usize = 1024;
+/// Room for a compiler's log. Without a limit, one long value that Parquet repeats could fill memory.
+const MAX_CELL_BYTES: usize = 64 << 10;
 
 pub(crate) struct Table<'a> {
     source: &'a Source,
@@ -91,6 +93,10 @@ impl<'a> Table<'a> {
         let mut count = 0;
         let mut visit = |number, cells: &[String]| {
             count += 1;
+            if let Some(column) = cells.iter().position(|cell| cell.len() > MAX_CELL_BYTES) {
+                let cause = format!("`{}` has more than the limit of {MAX_CELL_BYTES} bytes", self.columns[column]);
+                return Err(self.source.error(cause).at_row(number));
+            }
             visit(&Row { table: self, number, cells }).map_err(|cause| self.source.error(cause).at_row(number))
         };
         match &self.body {

@@ -33,7 +33,8 @@ fn tables_as_people_save_them_give_the_same_samples() {
         "Time (ms), N , DType, Device, Param Tile,\n0.0133, 4096.0, f16, a, ,\n1.2345e0, 8, f32, b, 64.0,",
         "sep=;\ndevice;n;dtype;param_tile;time_us\na;4.096;f16;;13,3\nb;8;f32;64,0;1.234,5",
         "device,n,dtype,param_tile,time_us\na,\"4,096\",f16,,13.3\nb,8,f32,64,\"1,234.5\"",
-        r#"{"device": "a", "n": 4096, "dtype": "f16", "time_ns": 13300}
+        r#"// exported today
+           {"device": "a", "n": 4096, "dtype": "f16", "time_ns": 13300}
 
            {"time_ns": "1234500", "param_tile": 64, "device": "b", "n": 8, "dtype": "f32"}"#,
     ] {
@@ -64,6 +65,8 @@ fn errors_give_the_row_the_cause_and_the_value() {
         ("device,n,time_us,status\na,1,1,meh".into(), ", row 2: `status` must be ok, failed"),
         ("device,n,time_us\n".into(), ": the table has no rows"),
         (format!("device,n,time_us{}", ",x".repeat(1022)), ": the table has more than the limit of 1024 columns"),
+        (rows(&format!("{},1,1", "a".repeat(70_000))), ", row 4: `device` has more than the limit of 65536 bytes"),
+        (rows(&",".repeat(8 << 20)), ": a line has more than the limit of 4 MiB"),
         (String::new(), ": the file is empty"),
         ("{\"n\": 1}\n{\"n\": oops}".into(), ", row 2: not a JSON object (expected value): `{\"n\": oops}`"),
         ("PAR1 and no more".into(), ": not readable as Parquet"),

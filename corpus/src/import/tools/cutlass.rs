@@ -88,11 +88,11 @@ fn candidate(row: &Row<'_>, params: &[(String, usize)]) -> Candidate {
 }
 
 fn outcome(row: &Row<'_>, runtime: usize) -> Result<Sample, String> {
-    let (disposition, status) = (row.named("disposition"), row.named("status"));
+    let (disposition, status) = (row.named("disposition").to_lowercase(), row.named("status").to_lowercase());
     let mut sample = Sample { method: "cutlass_profiler".to_owned(), ..Sample::default() };
     // A kernel that did not run has a runtime of 0.
     match row.number(runtime)?.filter(|time_ms| *time_ms != 0.0) {
-        Some(time_ms) if !matches!(disposition, "incorrect" | "failed") && matches!(status, "success" | "") => {
+        Some(time_ms) if !matches!(&*disposition, "incorrect" | "failed") && matches!(&*status, "success" | "") => {
             sample.time_us = Some(TimeUnit::Milliseconds.positive_us("Runtime", time_ms)?);
         }
         _ => {

@@ -70,7 +70,7 @@ fn sizes(problem_size: &Value) -> Params {
         Value::Array(parts) => parts.as_slice(),
         scalar => std::slice::from_ref(scalar),
     };
-    if parts.len() <= SIZE_DIMS.len() && parts.iter().all(Value::is_number) {
+    if parts.len() <= SIZE_DIMS.len() && parts.iter().all(|part| setting(part).as_number().is_some()) {
         SIZE_DIMS.iter().zip(parts).map(|(name, part)| ((*name).to_owned(), setting(part))).collect()
     } else {
         [("problem_size".to_owned(), ParamValue::Text(setting(problem_size).to_string()))].into()
