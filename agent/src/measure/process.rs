@@ -58,7 +58,7 @@ impl Process {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// After an error, a reply may still be on its way, so the process must not be asked again unless it sent the error.
+    /// After a timeout or a cancel the reply may still come, so the process must not be asked again.
     pub fn ask(&mut self, request: &Request, timeout: Duration, cancel: &AtomicBool) -> Result<Reply, Stop> {
         if protocol::send(&mut self.requests, request).is_err() {
             return Err(self.death());

@@ -189,7 +189,8 @@ fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let start = error.span().map_or(0, |span| span.start);
         let index = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
-        let line: String = text.lines().nth(index).unwrap_or_default().trim().chars().take(200).collect();
+        let line = text.lines().nth(index).unwrap_or_default().trim().replace(char::is_control, " ");
+        let line: String = line.chars().take(200).collect();
         format!("line {}: {}: `{line}`", index + 1, error.message())
     })
 }

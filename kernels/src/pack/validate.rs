@@ -28,7 +28,7 @@ pub(super) fn validate(manifest: &Manifest, op: &Op, files: &PackFiles) -> Check
         PackKind::Cuda => (&cuda::SPECS, &cuda::VERSIONS),
     };
     let checker = Checker { manifest, op, files, specs };
-    identifier(&manifest.name)?;
+    identifier(&manifest.name).map_err(|cause| format!("name: {cause}"))?;
     if let Some(part) = manifest.stack.iter().find(|part| !versions.contains(&part.as_str())) {
         return Err(format!("unknown part `{part}` in stack (there are {})", versions.join(", ")));
     }
