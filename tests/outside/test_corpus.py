@@ -32,7 +32,7 @@ def test_duckdb_sees_each_sample_once(samples):
     table = duckdb.read_parquet(f"{samples}/**/*.parquet")
     counts = table.aggregate("op, count(*), count(DISTINCT sample_id), count(time_us), max(time_us)").order("op")
     assert counts.fetchall() == [("matmul", 3, 3, 2, 2.5), ("rms_norm", NORM_ROWS, NORM_ROWS, NORM_ROWS, 500)]
-    assert table.aggregate("count(DISTINCT sample_id)").fetchone() == (NORM_ROWS + 3,)
+    assert table.aggregate("count(DISTINCT sample_id)").fetchall() == [(NORM_ROWS + 3,)]
     tiled = table.filter("(params->>'tile') = '64' AND status = 'ok'").project("dims, labels->>'dtype'")
     assert tiled.fetchall() == [('{"batch":1,"k":3,"m":1,"n":2}', "f16")] * 2
 
