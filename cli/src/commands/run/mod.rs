@@ -1,0 +1,116 @@
+//! The whole chain on one machine: measure, store, train, assess.
+
+mod local_fleet;
+mod plan;
+mod progress;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use kernelfleet_agent::measure::{Backend, Bench, BenchOptions};
+use kernelfleet_agent::{Spool, Stop, start_logging};
+use kernelfleet_corpus::Corpus;
+use tokio::runtime::Runtime;
+
+use super::agent::agent_failure;
+use super::campaign::describe;
+use super::train::train_and_assess;
+use crate::failure::{Failure, Outcome};
+use crate::inputs::OrCorpusFailure;
+use local_fleet::LocalFleet;
+use plan::Plan;
+use progress::say;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The hardware to measure on
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: Backend,
+    /// How long to measure, such as 90s or 10m; training comes on top
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_budget)]
+    budget: Duration,
+    /// The folder for the corpus and the weights; running again adds to it
+    #[arg(long, value_name = "DIR", default_value = "kernelfleet-out")]
+    out: String,
+    /// The op to measure [default: that of the first --pack, or else matmul]
+    #[arg(long, value_name = "NAME|FILE.toml")]
+    op: Option<String>,
+    /// A folder with a pack to measure besides the built-in ones; repeat for several
+    #[arg(long = "pack", value_name = "DIR")]
+    packs: Vec<PathBuf>,
+    /// A table of problems to measure, in order, instead of the packs' own
+    #[arg(long, value_name = "TABLE")]
+    shapes: Option<PathBuf>,
+}
+
+fn parse_budget(text: &str) -> Result<Duration, &'static str> {
+    let budget = humantime::parse_duration(text).ok().filter(|budget| !budget.is_zero());
+    budget.ok_or("expected a time above zero, with its unit, such as 60s")
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        if self.out.contains("://") {
+            return Err(Failure::bad_input(format!("--out must be a folder, but is `{}`", self.out)));
+        }
+        start_logging(true);
+        let out = Path::new(&self.out);
+        let (store, weights) = (out.join("corpus").display().to_string(), out.join("weights.safetensors"));
+        let (pack_dirs, worker_program) = (self.packs.clone(), std::env::current_exe()?);
+        let options = BenchOptions { backend: self.backend, pack_dirs, worker_program };
+        let mut bench = Bench::start(options).map_err(agent_failure)?;
+        let plan = Plan::new(&self, &bench, &store)?;
+        let device = bench.inventory().device.name.clone();
+
+        let runtime = Runtime::new()?;
+        let interrupt = Stop::on_signal(&runtime)?;
+        let mut spool = Spool::open(&out.join("spool")).map_err(agent_failure)?;
+        let corpus = Corpus::create(&store).or_corpus_failure()?;
+        for op in [&plan.op].into_iter().chain(&plan.own_definition) {
+            corpus.register_op(op).or_corpus_failure()?;
+        }
+        say(&format!("measuring {} on {device} for up to {}", plan.op.name, humantime::format_duration(self.budget)));
+        let fleet = LocalFleet { runtime: &runtime, corpus: &corpus, bench: &mut bench, spool: &mut spool };
+        let status = fleet.measure(plan.campaign(&device), self.budget, &interrupt)?;
+        drop(bench);
+
+        let interrupted = format!(
+            "interrupted. What was measured is kept; run again to add to it, or train on it with:\n  \
+             kernelfleet train --corpus {} --out {}",
+            shell_word(&store),
+            shell_word(&weights.display().to_string())
+        );
+        match (status.measured, status.skipped) {
+            _ if spool.waiting() > 0 => {
+                let spool = spool.folder().display();
+                return Err(anyhow!("not every sample reached {store}; the next run takes them from {spool}").into());
+            }
+            (0, _) if interrupt.is_requested() => return Err(anyhow!("interrupted before any problem was done").into()),
+            _ if interrupt.is_requested() => return Err(anyhow!(interrupted).into()),
+            (0, 0) => return Err(anyhow!("no problem was finished in time; give a larger --budget").into()),
+            (0, _) => return Err(Failure::bad_input(describe(&status))),
+            (_, 0) => {}
+            _ => say(&format!("warning: {}", describe(&status))),
+        }
+        // Training cannot be asked to stop, and has nothing to lose: it replaces the weights in one step.
+        let token = interrupt.token();
+        runtime.spawn(async move {
+            token.cancelled().await;
+            say(&format!("error: {interrupted}"));
+            std::process::exit(1);
+        });
+        let catalog = corpus.catalog().or_corpus_failure()?;
+        let device = catalog.device(&device).map_or(&device, |known| &known.name);
+        train_and_assess(&corpus, &weights, &plan.op.name, device)
+    }
+}
+
+/// Quoted if need be, so that the command that we suggest can be pasted.
+fn shell_word(text: &str) -> String {
+    if text.chars().all(|next| next.is_ascii_alphanumeric() || "/._-".contains(next)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}

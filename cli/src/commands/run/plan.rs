@@ -1,0 +1,79 @@
+//! What a run will measure, settled before anything is created.
+
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
+use kernelfleet_agent::measure::Bench;
+use kernelfleet_coordinator::MAX_PROBLEMS;
+use kernelfleet_corpus::{Corpus, CorpusError, Cursor, read_problems};
+use kernelfleet_ops::{Catalog, Op, Problem};
+use kernelfleet_proto::{message, v1};
+
+use super::Args;
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::inputs::{OrCorpusFailure, resolve_op};
+
+const DEFAULT_OP: &str = "matmul";
+const CAMPAIGN_NAME: &str = "run";
+/// More than an agent gets through, so that the budget ends a run and the list does not.
+const PROBLEMS_PER_SECOND: f64 = 100.0;
+
+pub struct Plan {
+    /// As the packs define it.
+    pub op: Op,
+    /// As an op file given to `--op` defines it, perhaps with other formulas.
+    pub own_definition: Option<Op>,
+    problems: Vec<Problem>,
+}
+
+impl Plan {
+    pub fn new(args: &Args, bench: &Bench, store: &str) -> Outcome<Self> {
+        let inventory = bench.inventory();
+        let first_own_pack = args.packs.first().and(inventory.packs.first());
+        let argument = args.op.as_deref().or(first_own_pack.map(|pack| pack.space.op.as_str())).unwrap_or(DEFAULT_OP);
+        let offered = |name: &str| inventory.ops.iter().find(|op| op.name == name);
+        let catalog = Catalog {
+            ops: inventory.ops.iter().map(|op| (op.name.clone(), op.clone())).collect(),
+            devices: [(inventory.device.name.clone(), inventory.device.clone())].into(),
+            spaces: Vec::new(),
+        };
+        let asked = resolve_op(argument, &catalog)?;
+        let Some(op) = offered(&asked.name).cloned() else {
+            let known = Vec::from_iter(BTreeSet::from_iter(catalog.ops.into_keys())).join(", ");
+            let (name, device) = (asked.name, &inventory.device.name);
+            let message = format!("no pack can measure {name} on {device}, only {known}; add one with --pack DIR");
+            return Err(Failure::bad_input(message));
+        };
+        op.check_successor(&asked).or_bad_input()?;
+        let problems = match &args.shapes {
+            Some(path) => read_problems(path, &op).or_corpus_failure()?,
+            None => bench.default_problems(&op.name, default_count(args.budget, store)?),
+        };
+        match (problems.len(), &args.shapes) {
+            (1..=MAX_PROBLEMS, _) => Ok(Self { own_definition: (asked != op).then_some(asked), op, problems }),
+            (count, Some(path)) => Err(Failure::bad_input(format!(
+                "{}: a run takes 1 to {MAX_PROBLEMS} problems, but this has {count}",
+                path.display()
+            ))),
+            (_, None) => Err(Failure::bad_input(format!("{} has no default problems; give --shapes TABLE", op.name))),
+        }
+    }
+
+    pub fn campaign(&self, device: &str) -> v1::Campaign {
+        let tasks = self.problems.iter().map(|problem| message!(v1::Task { problem: Some(problem.clone().into()) }));
+        let (op, definition) = (self.op.name.clone(), Some(self.op.clone().into()));
+        let measures = vec![message!(v1::Measure { op, definition, tasks: tasks.collect() })];
+        message!(v1::Campaign { name: CAMPAIGN_NAME.to_owned(), devices: vec![device.to_owned()], measures })
+    }
+}
+
+/// The default problems are the same every time and the coordinator skips those done, so a later run lists more.
+fn default_count(budget: Duration, store: &str) -> Outcome<usize> {
+    let earlier = match Corpus::open(store) {
+        Err(CorpusError::Missing(_)) => Vec::new(),
+        corpus => corpus.and_then(|corpus| corpus.new_work_ids(&mut Cursor::default())).or_corpus_failure()?,
+    };
+    let earlier: HashSet<_> = earlier.into_iter().map(|done| done.work_id).collect();
+    let new = (budget.as_secs_f64() * PROBLEMS_PER_SECOND).ceil() as usize;
+    Ok(earlier.len().saturating_add(new).min(MAX_PROBLEMS))
+}

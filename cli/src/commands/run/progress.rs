@@ -1,0 +1,70 @@
+//! A bar on a terminal, and a line now and then elsewhere.
+
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use kernelfleet_ops::{Sample, Status};
+
+/// Often enough to show life in a CI log without filling it.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// Slow, so that drawing hardly disturbs timings on the CPU.
+const TICK_INTERVAL: Duration = Duration::from_millis(500);
+const BAR_STEPS: u64 = 1000;
+
+pub struct Progress {
+    bar: Option<ProgressBar>,
+    budget: Duration,
+    /// Problems that the corpus lacks.
+    due: u64,
+    started: Instant,
+    next_line: Instant,
+    problems: u64,
+    samples: usize,
+    failures: usize,
+}
+
+impl Progress {
+    pub fn start(budget: Duration, due: u64) -> Self {
+        let bar = std::io::stderr().is_terminal().then(|| {
+            let style = ProgressStyle::with_template("{spinner} measuring [{bar:24}] {elapsed:>3}  {wide_msg}");
+            let style = style.expect("the template is valid").progress_chars("=> ");
+            ProgressBar::new(BAR_STEPS).with_style(style)
+        });
+        bar.iter().for_each(|bar| bar.enable_steady_tick(TICK_INTERVAL));
+        let started = Instant::now();
+        Self { bar, budget, due, started, next_line: started, problems: 0, samples: 0, failures: 0 }
+    }
+
+    pub fn record(&mut self, samples: &[Sample]) {
+        self.problems += u64::from(!samples.is_empty());
+        self.samples += samples.len();
+        self.failures += samples.iter().filter(|sample| sample.status != Status::Ok).count();
+        if let Some(bar) = &self.bar {
+            // Measuring ends with the budget or the problems, whichever runs out first.
+            let share =
+                self.started.elapsed().div_duration_f64(self.budget).max(self.problems as f64 / self.due as f64);
+            bar.set_position((share.min(1.0) * BAR_STEPS as f64) as u64);
+            bar.set_message(self.counts());
+        } else if !samples.is_empty() && Instant::now() >= self.next_line {
+            self.next_line = Instant::now() + LINE_INTERVAL;
+            say(&format!("so far: {} after {} s", self.counts(), self.started.elapsed().as_secs()));
+        }
+    }
+
+    pub fn finish(self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+        say(&format!("measured {} in {:.1} s", self.counts(), self.started.elapsed().as_secs_f64()));
+    }
+
+    fn counts(&self) -> String {
+        let count = |number: u64, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
+        let failures = if self.failures > 0 { format!(", {} failed", self.failures) } else { String::new() };
+        format!("{} ({}{failures})", count(self.problems, "problem"), count(self.samples as u64, "sample"))
+    }
+}
+
+/// Unlike `eprintln!`, does not panic when the reader has gone, which would lose the samples in hand.
+pub fn say(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
