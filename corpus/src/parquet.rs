@@ -11,6 +11,7 @@ use std::sync::Once;
 
 use polars::prelude::{ArrayRef, ArrowSchema, PolarsError, PolarsResult};
 use polars_buffer::Buffer;
+use polars_parquet::parquet::page::CompressedPage;
 use polars_parquet::read::{
     BasicDecompressor, FileMetadata, PageReader, RowGroupMetadata, column_iter_to_arrays, infer_schema, read_metadata,
 };
@@ -74,8 +75,14 @@ impl ParquetFile {
             let field = self.schema.get(name).ok_or_else(missing)?;
             let (mut pages, mut types) = (Vec::new(), Vec::new());
             for chunk in group.columns_under_root_iter(name).ok_or_else(missing)? {
-                let bytes = Cursor::new(self.bytes.range(chunk.byte_range())?);
-                pages.push(BasicDecompressor::new(PageReader::new(bytes, chunk, Vec::new(), usize::MAX), Vec::new()));
+                let bytes = self.bytes.range(chunk.byte_range())?;
+                let reader = || PageReader::new(Cursor::new(bytes.clone()), chunk, Vec::new(), usize::MAX);
+                let is_list = chunk.descriptor().descriptor.max_rep_level > 0;
+                check_page_counts(
+                    reader(),
+                    if is_list { chunk.num_values().max(0) as usize } else { group.num_rows() },
+                )?;
+                pages.push(BasicDecompressor::new(reader(), Vec::new()));
                 types.push(&chunk.descriptor().descriptor.primitive_type);
             }
             let (arrays, _) = column_iter_to_arrays(pages, types, field.clone(), None)?;
@@ -85,6 +92,17 @@ impl ParquetFile {
             Ok(arrays)
         })
     }
+}
+
+/// polars allocates whatever a page's header asks for, and a failed allocation cannot be caught.
+fn check_page_counts(pages: PageReader, mut values_left: usize) -> PolarsResult<()> {
+    for page in pages {
+        if let CompressedPage::Data(page) = page? {
+            let too_many = || PolarsError::ComputeError("a page has more values than its column".into());
+            values_left = values_left.checked_sub(page.num_values()).ok_or_else(too_many)?;
+        }
+    }
+    Ok(())
 }
 
 /// polars panics on some damaged files. Turns that into an error, and keeps the panic's report off the terminal.

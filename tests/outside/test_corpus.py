@@ -70,3 +70,20 @@ def test_parquet_of_any_column_type_imports(kernelfleet, tmp_path, compression):
         ["g", 1, 0.1, 1.05, "2025-03-31T00:00:00Z", "true"],
         ["h", 2, 8, 20, None, None],
     ]
+
+
+def test_a_page_with_a_negative_count_is_bad_input(kernelfleet, tmp_path):
+    path = tmp_path / "table.parquet"
+    pq.write_table(
+        pa.table({"tokens": range(50), "hidden": [2] * 50, "time_us": [1.5] * 50}),
+        path,
+        compression="none",
+        data_page_version="1.0",
+    )
+    damaged = bytearray(path.read_bytes())
+    page = pq.read_metadata(path).row_group(0).column(0).data_page_offset
+    # In Thrift's compact form: a struct, then its first field, the number of values, as 2 * 50.
+    damaged[damaged.index(bytes([0x2C, 0x15, 100]), page) + 2] = 127
+    path.write_bytes(damaged)
+    done = kernelfleet("import", path, "--corpus", "corpus", "--op", "rms_norm", "--device", "g", status=2)
+    assert "more values than its column" in done.stderr
