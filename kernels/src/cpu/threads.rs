@@ -16,10 +16,40 @@ pub(super) fn run(parts: usize, work: impl Fn(usize) + Sync) {
         LazyLock::new(|| ThreadPoolBuilder::new().num_threads((count() - 1).max(1)).build().ok());
     match &*POOL {
         Some(pool) if parts > 1 => pool.in_place_scope(|scope| {
+            #[cfg(target_os = "linux")]
+            placement::keep_off_this_core(pool);
             let work = &work;
             (1..parts).for_each(|part| scope.spawn(move |_| work(part)));
             work(0);
         }),
         _ => (0..parts).for_each(work),
+    }
+}
+
+/// When the other cores are busy for an instant, Linux wakes a thread on its waker's core, and leaves it there for
+/// milliseconds. The parts then run in turn, and a threaded kernel has two quite different times.
+#[cfg(target_os = "linux")]
+mod placement {
+    use std::sync::OnceLock;
+    use std::sync::atomic::{AtomicI32, Ordering};
+
+    /// Costs a system call for each of the pool's threads, but only when the caller has moved.
+    pub(super) fn keep_off_this_core(pool: &rayon::ThreadPool) {
+        static THREAD_IDS: OnceLock<Vec<libc::pid_t>> = OnceLock::new();
+        static AVOIDED: AtomicI32 = AtomicI32::new(-1);
+        // SAFETY: all zeros is a valid set, each call is given its size, and `core` is checked to be within it.
+        unsafe {
+            let core = libc::sched_getcpu();
+            if !(0..libc::CPU_SETSIZE).contains(&core) || AVOIDED.swap(core, Ordering::Relaxed) == core {
+                return;
+            }
+            let mut others: libc::cpu_set_t = std::mem::zeroed();
+            libc::sched_getaffinity(0, size_of_val(&others), &mut others);
+            libc::CPU_CLR(core as usize, &mut others);
+            for thread in THREAD_IDS.get_or_init(|| pool.broadcast(|_| libc::gettid())) {
+                // A refusal, as of an empty set, only leaves the thread where it was.
+                libc::sched_setaffinity(*thread, size_of_val(&others), &others);
+            }
+        }
     }
 }
