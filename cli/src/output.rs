@@ -4,7 +4,8 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-/// Text in aligned columns.
+/// Text in aligned columns. The default has no header.
+#[derive(Default)]
 pub struct TextTable {
     rows: Vec<Vec<String>>,
 }
@@ -45,4 +46,45 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 /// Names come from users' files, and must not steer the terminal.
 fn printable(text: &str) -> String {
     text.chars().map(|next| if next.is_control() { next.escape_default().to_string() } else { next.into() }).collect()
+}
+
+/// A line for standard error. Unlike `eprintln!`, does not panic when the reader has gone.
+pub fn note(line: impl AsRef<str>) {
+    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+}
+
+/// With `digits` significant digits, and never an exponent.
+pub fn significant(value: f64, digits: i32) -> String {
+    let magnitude = if value == 0.0 { 0 } else { value.abs().log10().floor() as i32 };
+    format!("{value:.*}", (digits - 1 - magnitude).max(0) as usize)
+}
+
+/// With `decimals` decimals, or a dash.
+pub fn optional(value: Option<f64>, decimals: usize) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| format!("{value:.decimals$}"))
+}
+
+/// Rows of text as CSV or, given a test for which columns hold numbers, as JSON objects.
+pub fn print_records(
+    columns: &[String],
+    rows: impl Iterator<Item = Vec<String>>,
+    json: Option<&dyn Fn(&str) -> bool>,
+) -> io::Result<()> {
+    if let Some(is_numeric) = json {
+        let field = |(column, cell): (&String, String)| {
+            let number = cell.parse::<serde_json::Number>().ok().filter(|_| is_numeric(column));
+            (column.clone(), number.map_or(serde_json::Value::String(cell), serde_json::Value::Number))
+        };
+        let objects = rows.map(|row| columns.iter().zip(row).map(field).collect::<serde_json::Map<_, _>>());
+        return print_json(&objects.collect::<Vec<_>>());
+    }
+    let mut writer = csv::Writer::from_writer(io::stdout().lock());
+    for row in [columns.to_vec()].into_iter().chain(rows) {
+        let cells: Vec<_> = row.iter().map(|cell| kernelfleet_corpus::csv_text(cell)).collect();
+        writer.write_record(cells.iter().map(|cell| cell.as_bytes())).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })?;
+    }
+    writer.flush()
 }

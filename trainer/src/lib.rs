@@ -1,0 +1,21 @@
+//! Fits, evaluates and gates kernelfleet's models.
+//!
+//! This crate is internal to kernelfleet and makes no promise of stability.
+
+mod booster;
+mod calibrate;
+mod data;
+mod diff;
+mod evaluate;
+mod fit;
+mod gate;
+mod judged;
+mod stats;
+mod train;
+
+pub use calibrate::{CalibrateError, Calibrated, calibrate};
+pub use data::{Dataset, Filter, Tables};
+pub use evaluate::{Contest, Entry, Problems, Summary, by_op_and_device, evaluate, summarise};
+pub use diff::{Case, Change, Diff, diff};
+pub use gate::{GateReport, GateResult, GateRules, gate};
+pub use train::{TrainError, TrainOptions, Trained, train};

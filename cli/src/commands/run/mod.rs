@@ -1,5 +1,6 @@
 //! The whole chain on one machine: measure, store, train, assess.
 
+mod assess;
 mod local_fleet;
 mod plan;
 mod progress;
@@ -15,9 +16,9 @@ use tokio::runtime::Runtime;
 
 use super::agent::agent_failure;
 use super::campaign::describe;
-use super::train::train_and_assess;
 use crate::failure::{Failure, Outcome};
 use crate::inputs::OrCorpusFailure;
+use assess::Assessment;
 use local_fleet::LocalFleet;
 use plan::Plan;
 use progress::say;
@@ -42,6 +43,9 @@ pub struct Args {
     /// A table of problems to measure, in order, instead of the packs' own
     #[arg(long, value_name = "TABLE")]
     shapes: Option<PathBuf>,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
 }
 
 fn parse_budget(text: &str) -> Result<Duration, &'static str> {
@@ -102,7 +106,7 @@ impl Args {
         });
         let catalog = corpus.catalog().or_corpus_failure()?;
         let device = catalog.device(&device).map_or(&device, |known| &known.name);
-        train_and_assess(&corpus, &weights, &plan.op.name, device)
+        Assessment { corpus: &corpus, weights: &weights, op: &plan.op.name, device, json: self.json }.train_and_print()
     }
 }
 

@@ -1,0 +1,81 @@
+use std::path::PathBuf;
+
+use kernelfleet_selector::internal::WeightFile;
+use kernelfleet_trainer::{Contest, Problems, Summary, evaluate, summarise};
+
+use crate::failure::{Failure, Outcome};
+use crate::output::{TextTable, note, optional, print_json};
+use crate::samples::SampleArgs;
+use crate::weight_file::load_weights;
+
+pub const SUMMARY_COLUMNS: [&str; 8] = ["op", "device", "problems", "quality", "5th pct", "best single", "MAPE %", "coverage"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    scored: ScoredArgs,
+}
+
+/// A weight file and the samples to score it on.
+#[derive(clap::Args)]
+pub struct ScoredArgs {
+    /// A weight file, or `builtin`
+    weights: PathBuf,
+    /// Also score the problems whose times the file holds, which flatters it
+    #[arg(long)]
+    all: bool,
+    #[command(flatten)]
+    samples: SampleArgs,
+}
+
+pub struct Scored {
+    pub file: WeightFile,
+    pub contests: Vec<Contest>,
+    /// Whether the file saw none of these problems. If not, the figures flatter it.
+    pub unseen: bool,
+}
+
+impl ScoredArgs {
+    /// Scores the problems that the file never saw or, if there are none, all of them with a warning.
+    pub fn score(&self) -> Outcome<Scored> {
+        let (file, tables) = (load_weights(&self.weights)?, self.samples.read(0.0)?);
+        let contests = if self.all { Vec::new() } else { evaluate(&file, &tables, Problems::Unseen) };
+        let unseen = !contests.is_empty();
+        let contests = if unseen { contests } else { evaluate(&file, &tables, Problems::All) };
+        if contests.is_empty() {
+            return Err(Failure::bad_input(format!("the corpus has no time for any op of {}", self.weights.display())));
+        }
+        if !unseen {
+            note("warning: these figures include problems that the file holds; train with --holdout for honest ones");
+        }
+        Ok(Scored { file, contests, unseen })
+    }
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let summaries = summarise(&self.scored.score()?.contests);
+        if self.json {
+            return Ok(print_json(&summaries)?);
+        }
+        let mut table = TextTable::new(&SUMMARY_COLUMNS);
+        summaries.iter().for_each(|summary| table.row(summary_cells(summary)));
+        Ok(table.print()?)
+    }
+}
+
+pub fn summary_cells(summary: &Summary) -> [String; SUMMARY_COLUMNS.len()] {
+    [
+        summary.op.clone(),
+        summary.device.clone(),
+        summary.problems.to_string(),
+        optional(summary.quality, 3),
+        optional(summary.quality_p5, 3),
+        optional(summary.best_single_quality, 3),
+        format!("{:.2}", summary.mape),
+        format!("{:.2}", summary.coverage),
+    ]
+}

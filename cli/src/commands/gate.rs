@@ -1,0 +1,103 @@
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use kernelfleet_trainer::{GateReport, GateResult, GateRules, gate};
+
+use super::eval::{SUMMARY_COLUMNS, summary_cells};
+use crate::failure::{Failure, Outcome};
+use crate::output::{TextTable, note, optional, print_json};
+use crate::samples::SampleArgs;
+use crate::weight_file::{check_destination, load_weights, replace_file};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A weight file that was trained with --holdout
+    weights: PathBuf,
+    /// Fail where the file does worse than this one, beyond noise, on any device
+    #[arg(long, value_name = "WEIGHTS")]
+    baseline: Option<PathBuf>,
+    /// Fail where quality on any device is below this, such as 0.95
+    #[arg(long, value_name = "Q", value_parser = |text: &str| parse_up_to(text, 1.0, "expected a quality from 0 to 1"))]
+    min_quality: Option<f64>,
+    /// Fail where the mean error on any device is above this percentage
+    #[arg(long, value_name = "P", value_parser = |text: &str| parse_up_to(text, f64::MAX, "expected a percentage, such as 7.5"))]
+    max_mape: Option<f64>,
+    /// Write a Markdown summary here, whether or not the gate passes
+    #[arg(long, value_name = "FILE", visible_alias = "markdown")]
+    summary: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    samples: SampleArgs,
+}
+
+fn parse_up_to(text: &str, most: f64, otherwise: &'static str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| (0.0..=most).contains(value)).ok_or(otherwise)
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        self.summary.as_deref().map(check_destination).transpose()?;
+        let (file, baseline) = (load_weights(&self.weights)?, self.baseline.as_deref().map(load_weights).transpose()?);
+        let rules = GateRules { baseline: baseline.as_ref(), min_quality: self.min_quality, max_mape: self.max_mape };
+        let report = gate(&file, &self.samples.read(0.0)?, &rules);
+        let rows = table_rows(&report, baseline.is_some());
+        if let Some(path) = &self.summary {
+            replace_file(path, markdown(&report, &rows).as_bytes())?;
+        }
+        let mut table = TextTable::default();
+        rows.into_iter().filter(|_| !report.results.is_empty()).for_each(|row| table.row(row));
+        // The verdict must reach CI even if the reader of the table has gone.
+        let printed = if self.json { print_json(&report) } else { table.print() };
+        report.failures.iter().for_each(note);
+        if !report.passed {
+            return Err(Failure::NotMet("the gate failed".to_owned()));
+        }
+        note("the gate passed");
+        Ok(printed?)
+    }
+}
+
+/// The header, and a row for each op and device.
+fn table_rows(report: &GateReport, with_baseline: bool) -> Vec<Vec<String>> {
+    let row = |own: [String; SUMMARY_COLUMNS.len()], baseline: [String; 2], verdict: &str| {
+        own.into_iter().chain(baseline.into_iter().filter(|_| with_baseline)).chain([verdict.to_owned()]).collect()
+    };
+    let result_row = |GateResult { summary, baseline, passed }: &GateResult| {
+        let (quality, mape) = (baseline.as_ref().and_then(|it| it.quality), baseline.as_ref().map(|it| it.mape));
+        row(summary_cells(summary), [optional(quality, 3), optional(mape, 2)], if *passed { "pass" } else { "FAIL" })
+    };
+    let header = row(SUMMARY_COLUMNS.map(str::to_owned), ["baseline quality", "baseline MAPE %"].map(str::to_owned), "result");
+    [header].into_iter().chain(report.results.iter().map(result_row)).collect()
+}
+
+fn markdown(report: &GateReport, rows: &[Vec<String>]) -> String {
+    let mut text = format!("## kernelfleet gate: {}\n\n", if report.passed { "passed" } else { "failed" });
+    for failure in &report.failures {
+        let _ = writeln!(text, "- {}", escape(failure));
+    }
+    if !report.results.is_empty() {
+        text += if report.failures.is_empty() { "" } else { "\n" };
+        let _ = writeln!(text, "Scored on the {:.1}% of problems that were kept out of training.\n", 100.0 * report.holdout);
+        let line = |cells: &Vec<String>| format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "));
+        text += &line(&rows[0]);
+        text += &format!("|{}\n", "---|".repeat(rows[0].len()));
+        text.extend(rows[1..].iter().map(line));
+    }
+    text
+}
+
+/// Names come from users' files, and must not become markup. An underscore inside a word is never markup.
+fn escape(text: &str) -> String {
+    let characters: Vec<char> = text.chars().collect();
+    let is_word = |place: usize| characters.get(place).is_some_and(|next| next.is_alphanumeric());
+    let escaped = characters.iter().enumerate().map(|(place, next)| match next {
+        '_' if is_word(place.wrapping_sub(1)) && is_word(place + 1) => next.to_string(),
+        '<' => "&lt;".to_owned(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '>' | '|' | '~' | '&' | '$' | '@' | '#' => format!("\\{next}"),
+        _ if next.is_control() => " ".to_owned(),
+        _ => next.to_string(),
+    });
+    escaped.collect()
+}

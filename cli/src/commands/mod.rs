@@ -1,0 +1,77 @@
+//! One module for each command.
+
+mod agent;
+mod campaign;
+mod coordinator;
+mod corpus;
+mod import;
+mod calibrate;
+mod eval;
+mod gate;
+mod predict;
+mod report;
+mod run;
+mod select;
+mod train;
+mod weights;
+mod worker;
+
+use crate::failure::Outcome;
+
+/// Measure GPU kernels, learn from the times, and pick the fastest kernel for shapes that nobody measured.
+#[derive(clap::Parser)]
+#[command(name = "kernelfleet", version)]
+pub enum Command {
+    /// Measure, train and evaluate on this machine, in one go
+    Run(run::Args),
+    /// Add measurements from files to a corpus
+    Import(import::Args),
+    /// Look into a corpus
+    Corpus(corpus::Args),
+    /// Fit models to a corpus and write a weight file
+    Train(train::Args),
+    /// Pick the kernel for one problem
+    Select(select::Args),
+    /// Predict the time of each row of a table
+    Predict(predict::Args),
+    /// Adapt a weight file to a device from a few measurements
+    Calibrate(calibrate::Args),
+    /// Score a weight file against a corpus
+    Eval(eval::Args),
+    /// Decide whether a weight file may ship; exits 3 if not
+    Gate(gate::Args),
+    /// Draw a weight file's accuracy as one HTML page
+    Report(report::Args),
+    /// Inspect, verify, compare and export weight files
+    Weights(weights::Args),
+    /// Hand out work to agents and store their samples
+    Coordinator(coordinator::Args),
+    /// Time kernels on this machine for a coordinator
+    Agent(agent::Args),
+    /// Tell a fleet what to measure
+    Campaign(campaign::Args),
+    #[command(hide = true)]
+    Worker(worker::Args),
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        match self {
+            Self::Run(args) => args.run(),
+            Self::Import(args) => args.run(),
+            Self::Corpus(args) => args.run(),
+            Self::Train(args) => args.run(),
+            Self::Select(args) => args.run(),
+            Self::Predict(args) => args.run(),
+            Self::Calibrate(args) => args.run(),
+            Self::Eval(args) => args.run(),
+            Self::Gate(args) => args.run(),
+            Self::Report(args) => args.run(),
+            Self::Weights(args) => args.run(),
+            Self::Coordinator(args) => args.run(),
+            Self::Agent(args) => args.run(),
+            Self::Campaign(args) => args.run(),
+            Self::Worker(args) => args.run(),
+        }
+    }
+}

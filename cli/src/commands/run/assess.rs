@@ -1,0 +1,77 @@
+//! The end of a run: train, reload the file, and score it on shapes that training never saw.
+
+use std::path::Path;
+
+use kernelfleet_corpus::Corpus;
+use kernelfleet_trainer::{Contest, Filter, Problems, Summary, TrainOptions, evaluate, summarise};
+
+use super::shell_word;
+use crate::commands::train::train_and_save;
+use crate::failure::Outcome;
+use crate::output::{TextTable, print_json, print_line};
+use crate::samples::read_tables;
+use crate::weight_file::load_weights;
+
+/// More than `train` suggests, so that even a short run has enough shapes to be judged on.
+const HOLDOUT: f64 = 0.2;
+
+pub struct Assessment<'a> {
+    pub corpus: &'a Corpus,
+    pub weights: &'a Path,
+    pub op: &'a str,
+    pub device: &'a str,
+    pub json: bool,
+}
+
+impl Assessment<'_> {
+    pub fn train_and_print(&self) -> Outcome {
+        let here = Filter { ops: vec![self.op.to_owned()], devices: vec![self.device.to_owned()], ..Filter::default() };
+        let can_spare = read_tables(self.corpus, Filter { holdout: HOLDOUT, ..here.clone() })?.has_times();
+        let holdout = if can_spare { HOLDOUT } else { 0.0 };
+        train_and_save(&read_tables(self.corpus, Filter { holdout, ..Filter::default() })?, &TrainOptions::default(), self.weights)?;
+
+        let (file, tables) = (load_weights(self.weights)?, read_tables(self.corpus, here)?);
+        let summary = summarise(&evaluate(&file, &tables, Problems::HeldOut(holdout))).pop();
+        let mut all = evaluate(&file, &tables, Problems::All);
+        all.sort_by_key(|contest| contest.entries[0].estimate.basis == kernelfleet_selector::Basis::Measured);
+        let next = all.first().map(|contest| self.select_command(contest));
+        if self.json {
+            return Ok(print_json(&serde_json::json!({ "weights": self.weights.display().to_string(), "held_out": summary, "next": next }))?);
+        }
+        match summary {
+            Some(summary) => print_summary(&summary)?,
+            None => print_line("Too few shapes were measured to keep any out of training, so the picks are unjudged.")?,
+        }
+        if let Some(next) = next {
+            ["", "Next, try:", &format!("  {next}")].into_iter().try_for_each(print_line)?;
+        }
+        Ok(())
+    }
+
+    fn select_command(&self, contest: &Contest) -> String {
+        // `cargo run` sets this, and then the binary is not on the user's PATH.
+        let program = if std::env::var_os("CARGO_PKG_NAME").is_some_and(|name| name == "kernelfleet") {
+            "cargo run --release --"
+        } else {
+            "kernelfleet"
+        };
+        let (weights, device) = (shell_word(&self.weights.display().to_string()), shell_word(self.device));
+        let dims = contest.problem.dims.iter().map(|(dim, value)| format!("{dim}={value}"));
+        let labels = contest.problem.labels.iter().map(|(label, value)| format!("{label}={}", shell_word(value)));
+        let fields = dims.chain(labels).collect::<Vec<_>>().join(" ");
+        format!("{program} select {weights} --op {} --device {device} {fields} --top 3 --explain", self.op)
+    }
+}
+
+fn print_summary(summary: &Summary) -> std::io::Result<()> {
+    print_line(format!("{} on {}, {} shapes kept out of training:", summary.op, summary.device, summary.problems))?;
+    let mut table = TextTable::default();
+    if let Some((quality, single)) = summary.quality.zip(summary.best_single_quality) {
+        let kernel = summary.best_single_kernel.clone().unwrap_or_default();
+        table.row(["  quality of the pick".to_owned(), format!("{quality:.3}"), "best time / picked time".to_owned()]);
+        table.row(["  best single kernel".to_owned(), format!("{single:.3}"), kernel]);
+    }
+    let coverage = format!("MAPE; {:.0}% of times fell in the 90% interval", 100.0 * summary.coverage);
+    table.row(["  prediction error".to_owned(), format!("{:.1}%", summary.mape), coverage]);
+    table.print()
+}

@@ -1,0 +1,82 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use kernelfleet_selector::internal::WeightFile;
+use kernelfleet_trainer::{Tables, TrainError, TrainOptions, train};
+
+use super::weights::{OpOverview, print_overviews};
+use crate::failure::{Failure, Outcome};
+use crate::output::{note, print_json};
+use crate::samples::{SampleArgs, describe_left_out};
+use crate::weight_file::{check_destination, load_weights, save_weights};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to write the weight file; an old one is replaced only once the new one is whole
+    #[arg(long, value_name = "WEIGHTS")]
+    out: PathBuf,
+    /// The same samples and seed give the same bytes
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Keep this share of the problems out of training, as evidence for `gate`
+    #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = parse_share, num_args = 0..=1, default_missing_value = "0.1")]
+    holdout: f64,
+    /// Keep this file's picks unless another candidate wins by more than the noise
+    #[arg(long, value_name = "WEIGHTS")]
+    previous: Option<PathBuf>,
+    /// At most this many trees in each head, for a smaller and less accurate file
+    #[arg(long, value_name = "N")]
+    max_trees: Option<usize>,
+    /// Store measured times in two bytes each, to within 0.05%
+    #[arg(long)]
+    compact: bool,
+    /// Whom to thank for the measurements; stored in the file
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+    credit: String,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    samples: SampleArgs,
+}
+
+fn parse_share(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|share| (0.0..1.0).contains(share)).ok_or("expected a share from 0 to below 1, such as 0.1")
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        check_destination(&self.out)?;
+        let previous = self.previous.as_deref().map(load_weights).transpose()?;
+        let tables = self.samples.read(self.holdout)?;
+        let Self { seed, max_trees, compact, credit, .. } = self;
+        let options = TrainOptions { seed, previous: previous.as_ref(), max_trees, compact, credit };
+        let file = train_and_save(&tables, &options, &self.out)?;
+        let overviews: Vec<_> = file.ops.iter().map(OpOverview::new).collect();
+        Ok(if self.json { print_json(&overviews) } else { print_overviews(&overviews) }?)
+    }
+}
+
+pub fn train_and_save(tables: &Tables, options: &TrainOptions<'_>, out: &Path) -> Outcome<WeightFile> {
+    let left_out = describe_left_out(tables);
+    let spinner = ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} training {elapsed}")?);
+    spinner.enable_steady_tick(Duration::from_millis(200));
+    let trained = train(tables, options);
+    spinner.finish_and_clear();
+    let trained = trained.map_err(|error| match (error, &left_out) {
+        (error @ TrainError::NoSamples, Some(left_out)) => Failure::bad_input(format!("{error}: {left_out}")),
+        (error @ TrainError::NoSamples, None) => Failure::bad_input(error.to_string()),
+        (error, _) => error.into(),
+    })?;
+    left_out.into_iter().for_each(note);
+    for op in &trained.skipped_ops {
+        note(format!("warning: every sample of {op} is a failure, so the file has no model for it"));
+    }
+    if options.previous.is_some() {
+        note(format!("kept {} previous picks that another candidate beat by less than the noise", trained.kept_picks));
+    }
+    let bytes = save_weights(out, &trained.file)?;
+    note(format!("wrote {} ({} kB)", out.display(), bytes.div_ceil(1000)));
+    Ok(trained.file)
+}

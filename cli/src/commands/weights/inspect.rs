@@ -1,0 +1,106 @@
+use std::collections::BTreeMap;
+use std::io;
+
+use kernelfleet_selector::internal::{FORMAT_VERSION, OpModel, WeightFile};
+use serde::Serialize;
+
+use crate::failure::Outcome;
+use crate::output::{TextTable, optional, print_json, print_line};
+
+const LISTED_CANDIDATES: usize = 12;
+
+#[derive(Serialize)]
+pub struct OpOverview<'a> {
+    op: &'a str,
+    devices: usize,
+    candidates: usize,
+    problems: usize,
+    rows: usize,
+    trees: BTreeMap<&'static str, usize>,
+    /// On validation shapes cut from the training rows.
+    validation_mape: Option<f64>,
+    validation_quality: Option<f64>,
+}
+
+impl<'a> OpOverview<'a> {
+    pub fn new(model: &'a OpModel) -> Self {
+        let section = &model.section;
+        Self {
+            op: &section.definition.name,
+            devices: section.devices.len(),
+            candidates: section.candidates.len(),
+            problems: model.measured.problem_count(),
+            rows: section.contexts.iter().map(|context| context.rows).sum(),
+            trees: model.heads.named().map(|(head, forest)| (head, forest.trees())).collect(),
+            validation_mape: section.evaluation.mape,
+            validation_quality: section.evaluation.quality,
+        }
+    }
+}
+
+pub fn print_overviews(overviews: &[OpOverview<'_>]) -> io::Result<()> {
+    let header = ["op", "devices", "candidates", "problems", "rows", "trees", "validation MAPE %", "validation quality"];
+    let mut table = TextTable::new(&header);
+    for it in overviews {
+        let counts = [it.devices, it.candidates, it.problems, it.rows, it.trees.values().sum()].map(|count| count.to_string());
+        let figures = [optional(it.validation_mape, 2), optional(it.validation_quality, 3)];
+        table.row([it.op.to_owned()].into_iter().chain(counts).chain(figures));
+    }
+    table.print()
+}
+
+pub fn inspect(file: &WeightFile, json: bool) -> Outcome {
+    if json {
+        return Ok(print_json(&file.manifest())?);
+    }
+    let (provenance, mut facts) = (&file.provenance, TextTable::default());
+    let fixed = [
+        ("format version", FORMAT_VERSION.to_string()),
+        ("checksum", file.checksum.clone()),
+        ("corpus digest", provenance.corpus_digest.clone()),
+        ("seed", provenance.seed.to_string()),
+        ("holdout", provenance.holdout.to_string()),
+        ("credit", provenance.credit.clone()),
+    ];
+    let settings = provenance.settings.iter().map(|(name, value)| (name.as_str(), value.clone()));
+    for (name, value) in fixed.into_iter().chain(settings).filter(|(_, value)| !value.is_empty()) {
+        facts.row([name.to_owned(), value]);
+    }
+    facts.print()?;
+    print_line("")?;
+    print_overviews(&file.ops.iter().map(OpOverview::new).collect::<Vec<_>>())?;
+    Ok(file.ops.iter().try_for_each(print_op)?)
+}
+
+fn print_op(model: &OpModel) -> io::Result<()> {
+    let section = &model.section;
+    let measured = || section.series.iter().filter(|series| !series.ran.is_empty());
+    let ranges = section.definition.dims.iter().enumerate().map(|(dim, name)| {
+        let ranges = measured().map(|series| series.ranges[dim]);
+        let (low, high) = ranges.fold((f64::MAX, 0.0f64), |(low, high), range| (low.min(range.0), high.max(range.1)));
+        if low == high { format!("{name} {low}") } else { format!("{name} {low} to {high}") }
+    });
+    let labels = section.definition.labels.iter().zip(&section.vocabulary.labels);
+    let labels = labels.map(|(name, values)| format!("{name} {}", values.join("/")));
+    print_line("")?;
+    print_line(format!("{}: {}", section.definition.name, ranges.chain(labels).collect::<Vec<_>>().join(", ")))?;
+    let count = section.candidates.len();
+    let mut names: Vec<_> = (0..count.min(LISTED_CANDIDATES) as u32).map(|index| model.display_name(index)).collect();
+    names.extend((count > LISTED_CANDIDATES).then(|| format!("and {} more", count - LISTED_CANDIDATES)));
+    if names != [""] {
+        print_line(format!("  candidates: {}", names.join(", ")))?;
+    }
+    let mut table = TextTable::new(&["  device", "stack", "method", "rows", "noise %", ""]);
+    for context in &section.contexts {
+        let marks = [(context.preference == 0, "default"), (context.calibration.is_some(), "calibrated")];
+        table.row([
+            format!("  {}", section.devices[context.device].name),
+            context.stack.clone(),
+            context.method.clone(),
+            context.rows.to_string(),
+            format!("{:.1}", 100.0 * context.noise),
+            marks.iter().filter(|(applies, _)| *applies).map(|(_, mark)| *mark).collect::<Vec<_>>().join(", "),
+        ]);
+    }
+    table.print()
+}

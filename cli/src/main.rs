@@ -1,0 +1,16 @@
+//! The `kernelfleet` binary: arguments, printing, and the loops that join the stages.
+
+mod commands;
+mod failure;
+mod inputs;
+mod output;
+mod samples;
+mod weight_file;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    commands::Command::parse().run().map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,79 @@
+//! The samples that a command learns from or scores against.
+
+use kernelfleet_corpus::Corpus;
+use kernelfleet_trainer::{Dataset, Filter, Tables};
+
+use crate::failure::{Failure, Outcome};
+use crate::inputs::OrCorpusFailure;
+
+#[derive(clap::Args)]
+pub struct SampleArgs {
+    /// The corpus to read
+    #[arg(long, value_name = "STORE")]
+    corpus: String,
+    /// Use only this op; repeat for several, as with the other filters
+    #[arg(long = "op", value_name = "NAME", help_heading = "Filters")]
+    ops: Vec<String>,
+    /// Use only this device model
+    #[arg(long = "device", value_name = "NAME", help_heading = "Filters")]
+    devices: Vec<String>,
+    /// Use only this stack
+    #[arg(long = "stack", value_name = "STACK", help_heading = "Filters")]
+    stacks: Vec<String>,
+    /// Use only this timing method
+    #[arg(long = "method", value_name = "METHOD", help_heading = "Filters")]
+    methods: Vec<String>,
+    /// Use only this campaign
+    #[arg(long = "campaign", value_name = "NAME", help_heading = "Filters")]
+    campaigns: Vec<String>,
+    /// Use only samples measured from this UTC date or time on, such as 2026-03-01
+    #[arg(long, value_name = "DATE", value_parser = parse_date, help_heading = "Filters")]
+    since: Option<i64>,
+    /// Use only samples measured before this UTC date or time
+    #[arg(long, value_name = "DATE", value_parser = parse_date, help_heading = "Filters")]
+    until: Option<i64>,
+    /// Also use samples that carry this flag; flagged samples are otherwise left out
+    #[arg(long = "allow-flag", value_name = "FLAG", help_heading = "Filters")]
+    allowed_flags: Vec<String>,
+}
+
+fn parse_date(text: &str) -> Result<i64, &'static str> {
+    let time = humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")));
+    let since_epoch = time.ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    since_epoch.map(|since| since.as_micros() as i64).ok_or("expected a date such as 2026-03-01 or 2026-03-01T12:00:00Z")
+}
+
+impl SampleArgs {
+    /// Leaves out the share `holdout` of the problems.
+    pub fn read(&self, holdout: f64) -> Outcome<Tables> {
+        let corpus = Corpus::open(&self.corpus).or_corpus_failure()?;
+        let filter = Filter {
+            ops: self.ops.clone(),
+            devices: self.devices.clone(),
+            stacks: self.stacks.clone(),
+            methods: self.methods.clone(),
+            campaigns: self.campaigns.clone(),
+            since_us: self.since,
+            until_us: self.until,
+            allowed_flags: self.allowed_flags.clone(),
+            holdout,
+        };
+        read_tables(&corpus, filter)
+    }
+}
+
+pub fn read_tables(corpus: &Corpus, filter: Filter) -> Outcome<Tables> {
+    let mut dataset = Dataset::new(corpus.catalog().or_corpus_failure()?, filter);
+    corpus.scan(|sample| dataset.add(sample)).or_corpus_failure()?;
+    match dataset.unmatched_filter() {
+        Some(complaint) => Err(Failure::bad_input(complaint)),
+        None => Ok(dataset.finish()),
+    }
+}
+
+/// Such as "left out 12 samples (held out: 10, flagged simulated: 2)".
+pub fn describe_left_out(tables: &Tables) -> Option<String> {
+    let reasons: Vec<String> = tables.left_out.iter().map(|(reason, count)| format!("{reason}: {count}")).collect();
+    let total: usize = tables.left_out.values().sum();
+    (total > 0).then(|| format!("left out {total} samples ({})", reasons.join(", ")))
+}

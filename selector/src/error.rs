@@ -1,0 +1,38 @@
+use std::path::PathBuf;
+
+/// Why a weight file could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("a weight file may have at most {limit} bytes")]
+    TooLarge { limit: u64 },
+    #[error("not a kernelfleet weight file: {0}")]
+    NotWeights(String),
+    #[error("the file is truncated: it has {found} bytes of at least {expected}")]
+    Truncated { found: u64, expected: u64 },
+    #[error("the file is damaged: {0}")]
+    Damaged(String),
+    #[error("the file needs a newer kernelfleet: it uses {0}")]
+    TooNew(String),
+}
+
+/// Why a query has no answer.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SelectError {
+    #[error("the weight file has no op `{op}` (it has {known})")]
+    UnknownOp { op: String, known: String },
+    #[error("name a device: the weight file knows {known} for this op")]
+    DeviceNeeded { known: String },
+    #[error("{0}")]
+    BadProblem(String),
+    #[error("no candidate can run {problem} on {device}: {reasons}")]
+    NothingRuns { problem: String, device: String, reasons: String },
+}
+
+/// Refuses a file in which `holds` is false.
+pub(crate) fn ensure(holds: bool, otherwise: &str) -> Result<(), LoadError> {
+    if holds { Ok(()) } else { Err(LoadError::Damaged(otherwise.to_owned())) }
+}

@@ -1,0 +1,99 @@
+//! Typed, one-dimensional tensors in a safetensors file.
+
+use std::collections::BTreeMap;
+
+use safetensors::{Dtype, SafeTensors};
+
+use crate::LoadError;
+
+#[derive(Default)]
+pub(crate) struct TensorWriter {
+    pub(super) tensors: BTreeMap<String, (Dtype, Vec<u8>)>,
+}
+
+impl TensorWriter {
+    /// Stores each value in as few bytes as the largest needs.
+    pub fn uints(&mut self, name: String, values: impl Iterator<Item = u32> + Clone) {
+        let dtype = match values.clone().max().unwrap_or(0) {
+            0..=0xff => Dtype::U8,
+            0x100..=0xffff => Dtype::U16,
+            _ => Dtype::U32,
+        };
+        let bytes = values.flat_map(|value| value.to_le_bytes().into_iter().take(dtype.bitsize() / 8));
+        self.tensors.insert(name, (dtype, bytes.collect()));
+    }
+
+    /// Like `uints`, but a column of zeros takes no room.
+    pub fn column(&mut self, name: String, values: impl Iterator<Item = u32> + Clone) {
+        if values.clone().any(|value| value != 0) {
+            self.uints(name, values);
+        }
+    }
+
+    pub fn i16s(&mut self, name: String, values: impl Iterator<Item = i16>) {
+        self.tensors.insert(name, (Dtype::I16, values.flat_map(i16::to_le_bytes).collect()));
+    }
+
+    pub fn f32s(&mut self, name: String, values: impl Iterator<Item = f32>) {
+        self.tensors.insert(name, (Dtype::F32, values.flat_map(f32::to_le_bytes).collect()));
+    }
+
+    pub fn f64s(&mut self, name: String, values: impl Iterator<Item = f64>) {
+        self.tensors.insert(name, (Dtype::F64, values.flat_map(f64::to_le_bytes).collect()));
+    }
+}
+
+pub(crate) struct TensorReader<'a> {
+    pub(super) file: SafeTensors<'a>,
+}
+
+impl<'a> TensorReader<'a> {
+    pub fn has(&self, name: &str) -> bool {
+        self.file.tensor(name).is_ok()
+    }
+
+    pub fn uints(&self, name: &str) -> Result<Vec<u32>, LoadError> {
+        match self.dtype(name) {
+            Some(Dtype::U8) => self.decode(name, Dtype::U8, |[byte]| u32::from(byte)),
+            Some(Dtype::U16) => self.decode(name, Dtype::U16, |bytes| u32::from(u16::from_le_bytes(bytes))),
+            _ => self.decode(name, Dtype::U32, u32::from_le_bytes),
+        }
+    }
+
+    /// `length` values, each less than `bound`.
+    pub fn column(&self, name: &str, length: usize, bound: usize) -> Result<Vec<u32>, LoadError> {
+        let values = if self.has(name) { self.uints(name)? } else { vec![0; length] };
+        if values.len() == length && values.iter().max().is_none_or(|largest| (*largest as usize) < bound) {
+            Ok(values)
+        } else {
+            Err(LoadError::Damaged(format!("tensor {name} does not match the manifest")))
+        }
+    }
+
+    pub fn i16s(&self, name: &str) -> Result<Vec<i16>, LoadError> {
+        self.decode(name, Dtype::I16, i16::from_le_bytes)
+    }
+
+    pub fn f32s(&self, name: &str) -> Result<Vec<f32>, LoadError> {
+        self.decode(name, Dtype::F32, f32::from_le_bytes)
+    }
+
+    pub fn f64s(&self, name: &str) -> Result<Vec<f64>, LoadError> {
+        self.decode(name, Dtype::F64, f64::from_le_bytes)
+    }
+
+    fn dtype(&self, name: &str) -> Option<Dtype> {
+        self.file.tensor(name).ok().map(|tensor| tensor.dtype())
+    }
+
+    fn decode<T, const N: usize>(
+        &self,
+        name: &str,
+        dtype: Dtype,
+        from_bytes: impl Fn([u8; N]) -> T,
+    ) -> Result<Vec<T>, LoadError> {
+        let tensor = self.file.tensor(name).ok().filter(|tensor| tensor.dtype() == dtype);
+        let tensor = tensor.ok_or_else(|| LoadError::Damaged(format!("it has no {dtype} tensor {name}")))?;
+        Ok(tensor.data().as_chunks().0.iter().map(|bytes| from_bytes(*bytes)).collect())
+    }
+}

@@ -1,0 +1,209 @@
+//! A candidate's time, and how sure that is.
+
+use super::Contender;
+use super::calibration::Site;
+use super::features::Subject;
+use super::forest::Forest;
+use super::measured::Outcome;
+use super::roofline::Work;
+use super::setting::{Setting, Source, Surroundings, has_specs};
+use crate::Basis;
+
+pub fn knob(name: &'static str, default: f64) -> f64 {
+    static K: std::sync::LazyLock<std::collections::HashMap<String, f64>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
+    K.get(name).copied().unwrap_or(default)
+}
+
+/// Standard deviations on each side of a 90% interval.
+pub const Z_90: f64 = 1.645;
+
+/// Keeps every time finite and positive, whatever the dims.
+const MAX_LOG_TIME: f64 = 100.0;
+
+/// Least standard deviations in log time, for what no measurement can vouch for.
+const NEW_DEVICE_DOUBT: f64 = 0.18;
+const NO_SPECS_DOUBT: f64 = 0.8;
+const NEW_LABEL_DOUBT: f64 = 0.4;
+const NEW_CANDIDATE_DOUBT: f64 = 0.3;
+const OTHER_STACK_DOUBT: f64 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Estimate {
+    pub time_us: f64,
+    pub low_us: f64,
+    pub high_us: f64,
+    pub basis: Basis,
+    pub work: Work,
+}
+
+/// What one source says about the query.
+#[derive(Clone, Copy)]
+struct Curve {
+    log_time: f64,
+    half_width: f64,
+    /// In log units, beyond the range that was measured.
+    outside: f64,
+}
+
+/// A prediction before any calibration.
+struct Prior {
+    curve: Curve,
+    /// The log time by each source, and by the portable head.
+    opinions: Vec<f64>,
+}
+
+impl Setting<'_> {
+    pub fn estimate(&self, dims: &[f64], contender: Contender<'_>) -> Estimate {
+        let query = self.subject(dims, contender);
+        let work = self.model.layout.work(&self.model.section, &query);
+        let measured = self.outcomes(dims).find(|outcome| Some(outcome.candidate) == contender.index);
+        let (time_us, half_width, basis) = match measured.and_then(|outcome| outcome.time_us).filter(|_| !self.stale) {
+            // Both the stored time and the next one carry noise.
+            Some(time_us) => (f64::from(time_us), Z_90 * std::f64::consts::SQRT_2 * self.noise(), Basis::Measured),
+            None => {
+                let curve = self.predicted(&query, contender, work);
+                (libm::exp(bounded(curve.log_time)), curve.half_width, self.basis(contender, curve.outside))
+            }
+        };
+        let factor = libm::exp(bounded(half_width).max(0.0));
+        Estimate { time_us, low_us: time_us / factor, high_us: time_us * factor, basis, work }
+    }
+
+    /// The uncalibrated log time of a measurement, and its site: what a calibration is fitted to.
+    pub fn calibration_input(&self, dims: &[f64], contender: Contender<'_>) -> (f64, Site) {
+        let query = self.subject(dims, contender);
+        let work = self.model.layout.work(&self.model.section, &query);
+        let prior = self.prior(&query, contender, work);
+        (prior.curve.log_time, self.site(&query, contender, work, prior))
+    }
+
+    /// The standard deviation of log time between repeats.
+    pub fn noise(&self) -> f64 {
+        self.model.section.contexts[self.context.unwrap_or(self.sources[0].context)].noise
+    }
+
+    /// What was measured on this very problem, the pick first.
+    pub fn outcomes(&self, dims: &[f64]) -> impl Iterator<Item = Outcome> + '_ {
+        let found = self.variant.zip(self.context).map(|(variant, context)| self.model.measured.find(dims, variant, context));
+        found.into_iter().flatten()
+    }
+
+    pub(crate) fn subject<'a>(&'a self, dims: &'a [f64], contender: Contender<'a>) -> Subject<'a> {
+        Subject { dims, labels: &self.labels, device: &self.device, params: &contender.candidate.params }
+    }
+
+    pub(crate) fn binned(&self, subject: &Subject<'_>, source: &Source<'_>, candidate: Option<u32>) -> (Vec<u8>, Work) {
+        let (model, mut features) = (self.model, Vec::new());
+        let work = model.layout.fill(&model.section, subject, &source.placement(candidate), &mut features);
+        (model.bins.apply(&features).collect(), work)
+    }
+
+    fn basis(&self, contender: Contender<'_>, outside: f64) -> Basis {
+        if self.new_device {
+            Basis::NewDevice
+        } else if contender.index.is_none() {
+            Basis::NewCandidate
+        } else if outside > 0.0 || self.stale || self.borrowed_labels().is_some() {
+            Basis::Extrapolated
+        } else {
+            Basis::InRange
+        }
+    }
+
+    fn predicted(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work) -> Curve {
+        let prior = self.prior(query, contender, work);
+        let mut curve = prior.curve;
+        if let Some(calibration) = self.calibration() {
+            curve.log_time += calibration.correction(&self.site(query, contender, work, prior));
+            curve.half_width = libm::hypot(calibration.half_width, self.reach(curve.outside, &self.sources[0]));
+        }
+        let doubts = [
+            (self.borrowed_labels().is_some(), NEW_LABEL_DOUBT),
+            (!self.sources.iter().any(|source| source.ran(contender.index)), NEW_CANDIDATE_DOUBT),
+            (self.stale, OTHER_STACK_DOUBT),
+        ];
+        let doubt = doubts.iter().filter(|(applies, _)| *applies).fold(0.0, |most, (_, doubt)| doubt.max(most));
+        Curve { half_width: libm::hypot(curve.half_width, Z_90 * doubt), ..curve }
+    }
+
+    fn prior(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work) -> Prior {
+        let curves: Vec<Curve> = self.sources.iter().map(|source| self.curve(query, contender, work, source)).collect();
+        if !self.new_device {
+            return Prior { curve: curves[0], opinions: Vec::new() };
+        }
+        let vote = |source: &Source<'_>| source.vote(contender.index);
+        let total: f64 = self.sources.iter().map(vote).sum();
+        let mean = |of: &dyn Fn(&Curve) -> f64| {
+            curves.iter().zip(&self.sources).map(|(curve, source)| vote(source) * of(curve)).sum::<f64>() / total
+        };
+        let borrowed = mean(&|curve| curve.log_time);
+        let portable = self.typical.zip(self.model.heads.portable.as_ref()).map(|(typical, head)| {
+            typical.log_time(work) + head.predict(&self.binned(query, &self.sources[0], contender.index).0)
+        });
+        let share = knob("PORTABLE", 0.5);
+        let centre = portable.map_or(borrowed, |portable| share * portable + (1.0 - share) * borrowed);
+        let disagreement = mean(&|curve| (curve.log_time - centre) * (curve.log_time - centre));
+        let comparable = has_specs(&self.device) && has_specs(&self.model.section.devices[self.sources[0].series.device]);
+        let doubt = if comparable { NEW_DEVICE_DOUBT } else { NO_SPECS_DOUBT };
+        let variance = disagreement + doubt * doubt;
+        // For a log-normal time, the guess with the least relative error lies one variance below the median.
+        let log_time = centre - (knob("SHRINK", 1.0) * disagreement + knob("SHRINK0", 1.0) * NEW_DEVICE_DOUBT * NEW_DEVICE_DOUBT).min(knob("SHRINKMAX", 0.25));
+        let half_width = libm::hypot(mean(&|curve| curve.half_width), Z_90 * libm::sqrt(variance));
+        let opinions = curves.iter().map(|curve| curve.log_time).chain(portable).collect();
+        Prior { curve: Curve { log_time, half_width, outside: mean(&|curve| curve.outside) }, opinions }
+    }
+
+    fn curve(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, source: &Source<'_>) -> Curve {
+        let (model, series) = (self.model, source.series);
+        let (bins, source_work) = self.binned(&self.as_source(source, query), source, contender.index);
+        let predict = |head: &Option<Forest>| head.as_ref().map_or(0.0, |forest| forest.predict(&bins));
+        let values = query.dims.iter().copied().chain([source_work.flops, source_work.bytes]);
+        let beyond = |value: f64, limit: f64| if value > limit { libm::log((value + 1.0) / (limit + 1.0)) } else { 0.0 };
+        let gaps = values.zip(&series.ranges).map(|(value, (low, high))| beyond(value, *high).max(beyond(*low, value)));
+        let outside = gaps.fold(0.0, f64::max);
+
+        let [.., (_, most_flops), (_, most_bytes)] = series.ranges[..] else { unreachable!("validated on loading") };
+        let larger = beyond(source_work.bytes, most_bytes).max(knob("FLOPFADE", 1.0) * beyond(source_work.flops, most_flops));
+        let mut correction = predict(&model.heads.time);
+        if correction > 0.0 {
+            // What slows a kernel below its roofline, such as idle SMs, matters less as the problem grows.
+            correction *= libm::exp(-knob("FADE", 0.6) * larger);
+        }
+        let moved = source.moved.map_or(0.0, |moved| moved.log_time(work) - series.roofline.log_time(source_work));
+        let base = series.roofline_of(contender.index).log_time(source_work) + model.section.contexts[source.context].offset;
+        let in_range = model.section.half_width * libm::exp(predict(&model.heads.spread));
+        Curve { log_time: base + correction + moved, half_width: libm::hypot(in_range, self.reach(outside, source)), outside }
+    }
+
+    /// Past the measured range the trees know less and less, until only the roofline is left.
+    fn reach(&self, outside: f64, source: &Source<'_>) -> f64 {
+        Z_90 * source.series.misfit * (1.0 - libm::exp(-knob("REACH", 0.7) * outside)) + knob("REACH0", 0.02) * outside
+    }
+
+    fn site(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, prior: Prior) -> Site {
+        let opinions = if self.new_device {
+            prior.opinions
+        } else {
+            let donors = self.model.donors(&self.device, &self.labels, &Surroundings::default());
+            donors.iter().map(|donor| self.curve(query, contender, work, donor).log_time).collect()
+        };
+        let source = &self.sources[0];
+        let roofline = self.typical.or(source.moved).unwrap_or(source.series.roofline);
+        let (time, compute, memory) = (roofline.time_us(work), roofline.compute_us(work), roofline.memory_us(work));
+        let launch = roofline.launch_us / time;
+        let computing = compute * compute / (compute * compute + memory * memory).max(f64::MIN_POSITIVE);
+        let place = [time, (work.flops + 1.0) / (work.bytes + 1.0)].into_iter().chain(query.dims.iter().map(|dim| dim + 1.0));
+        Site {
+            curves: opinions.iter().map(|opinion| opinion - prior.curve.log_time).collect(),
+            shares: [launch, (1.0 - launch) * computing, (1.0 - launch) * (1.0 - computing)],
+            place: place.map(libm::log).collect(),
+            variant: self.variant,
+            candidate: contender.index,
+        }
+    }
+}
+
+fn bounded(log_time: f64) -> f64 {
+    if log_time.is_nan() { MAX_LOG_TIME } else { log_time.clamp(-MAX_LOG_TIME, MAX_LOG_TIME) }
+}
+

@@ -1,0 +1,173 @@
+//! What trees see of one candidate on one problem and device. The trainer calls this same code.
+
+use kernelfleet_ops::{BoundFormula, Device, Formula, Op, ParamValue, Params, dtype_bytes};
+
+use super::roofline::{Peaks, Work};
+use crate::format::manifest::{OpSection, Series};
+
+/// Ops with more dims than this get no feature for each pair of dims: the pairs would crowd out the rest.
+const MAX_PAIRED_DIMS: usize = 6;
+
+/// No kernel cares about alignment beyond 2^10 elements.
+const MAX_ALIGNMENT_BITS: u32 = 10;
+
+#[derive(Clone, Debug)]
+pub struct Feature {
+    pub name: String,
+    /// Its value is a code from 1 to 255, or 0 for "none of those known".
+    pub categorical: bool,
+    /// It has a value on a device that was never measured.
+    pub portable: bool,
+    /// A second copy of a dim, whose bins start halfway through the first's: finely swept dims need more than 256.
+    pub staggered: bool,
+}
+
+/// The inputs of an op's formulas.
+#[derive(Clone, Copy, Debug)]
+pub struct Subject<'a> {
+    /// In the order of the op's dims; likewise the labels.
+    pub dims: &'a [f64],
+    pub labels: &'a [String],
+    pub device: &'a Device,
+    pub params: &'a Params,
+}
+
+/// Where in the training data a row belongs.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement<'a> {
+    pub context: usize,
+    pub series: &'a Series,
+    pub candidate: Option<u32>,
+    /// Timed at a revision that has since been replaced. Never so for a query.
+    pub outdated: bool,
+}
+
+/// An op's formulas, bound to slots: dims, label sizes, specs, numeric parameters, and then each formula's result.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    features: Vec<Feature>,
+    sized_labels: Vec<usize>,
+    dtype_label: Option<usize>,
+    formulas: Vec<BoundFormula>,
+}
+
+impl Layout {
+    pub(crate) fn new(section: &OpSection) -> Self {
+        let (op, vocabulary) = (&section.definition, &section.vocabulary);
+        let sized_labels: Vec<_> = (0..op.labels.len()).filter(|label| op.labels[*label].ends_with("dtype")).collect();
+        let mut names = op.dims.clone();
+        names.extend(sized_labels.iter().map(|label| format!("{}_bytes", op.labels[*label])));
+        names.extend(vocabulary.specs.iter().cloned());
+        names.extend(vocabulary.numeric_params.iter().map(|param| format!("param_{param}")));
+        let mut formulas = Vec::new();
+        for (name, formula) in formulas_of(op) {
+            formulas.push(formula.bind(|input| names.iter().position(|known| known == input)));
+            names.push(name.to_owned());
+        }
+        names.extend(op.dims.iter().map(|dim| format!("alignment({dim})")));
+        for (first, second) in pairs(op.dims.len()) {
+            names.extend(["*", "/"].map(|sign| format!("{} {sign} {}", op.dims[first], op.dims[second])));
+        }
+        names.extend(SPEC_TERMS.map(str::to_owned));
+
+        let feature = |categorical, portable| move |name: String| Feature { name, categorical, portable, staggered: false };
+        let mut features: Vec<_> = names.into_iter().map(feature(false, true)).collect();
+        features.extend(op.dims.iter().map(|dim| Feature { staggered: true, ..feature(false, true)(dim.clone()) }));
+        features.extend(FITTED_TERMS.map(str::to_owned).map(feature(false, false)));
+        features.extend(["device", "stack", "method"].map(str::to_owned).map(feature(true, false)));
+        let text_params = vocabulary.text_params.keys().map(|param| format!("param_{param}"));
+        let identities = op.labels.iter().cloned().chain(text_params).chain(["candidate".to_owned()]);
+        features.extend(identities.map(feature(true, true)));
+        Self { features, sized_labels, dtype_label: op.labels.iter().position(|label| label == "dtype"), formulas }
+    }
+
+    pub fn features(&self) -> &[Feature] {
+        &self.features
+    }
+
+    pub fn dtype<'a>(&self, labels: &'a [String]) -> &'a str {
+        self.dtype_label.map_or("", |label| &labels[label])
+    }
+
+    pub fn work(&self, section: &OpSection, subject: &Subject<'_>) -> Work {
+        self.evaluate(section, subject, 2).1
+    }
+
+    /// Replaces the contents of `out` with one value for each of [`Self::features`].
+    pub fn fill(&self, section: &OpSection, subject: &Subject<'_>, at: &Placement<'_>, out: &mut Vec<f32>) -> Work {
+        let (mut values, work) = self.evaluate(section, subject, self.formulas.len());
+        let dims = subject.dims;
+        values.extend(dims.iter().map(|dim| f64::from((*dim as u64).trailing_zeros().min(super::estimate::knob("ALIGN", MAX_ALIGNMENT_BITS as f64) as u32))));
+        for (first, second) in pairs(dims.len()) {
+            values.extend([dims[first] * dims[second], dims[first] / dims[second]]);
+        }
+        values.extend(spec_terms(work, Peaks::of(subject.device, self.dtype(subject.labels))));
+        values.extend(dims);
+        values.extend(fitted_terms(work, at));
+
+        let (vocabulary, context) = (&section.vocabulary, &section.contexts[at.context]);
+        values.push(category(Some(context.device)));
+        values.extend([code(&vocabulary.stacks, &context.stack), code(&vocabulary.methods, &context.method)]);
+        values.extend(vocabulary.labels.iter().zip(subject.labels).map(|(known, label)| code(known, label)));
+        values.extend(vocabulary.text_params.iter().map(|(param, known)| match subject.params.get(param) {
+            Some(ParamValue::Text(text)) => code(known, text),
+            _ => 0.0,
+        }));
+        values.push(at.candidate.map_or(0, |index| section.candidates[index as usize].category).into());
+        out.clear();
+        out.extend(values.iter().map(|value| *value as f32));
+        work
+    }
+
+    /// The slots, as far as the first `formulas` formulas.
+    fn evaluate(&self, section: &OpSection, subject: &Subject<'_>, formulas: usize) -> (Vec<f64>, Work) {
+        let vocabulary = &section.vocabulary;
+        let mut slots = Vec::with_capacity(self.features.len());
+        slots.extend(subject.dims);
+        let sizes = self.sized_labels.iter().map(|label| dtype_bytes(&subject.labels[*label]));
+        let specs = vocabulary.specs.iter().map(|spec| subject.device.spec(spec));
+        let params = vocabulary.numeric_params.iter().map(|param| subject.params.get(param)?.as_number());
+        slots.extend(sizes.chain(specs).chain(params).map(|value| value.unwrap_or(f64::NAN)));
+        let inputs = slots.len();
+        for formula in &self.formulas[..formulas] {
+            slots.push(formula.evaluate(&slots));
+        }
+        let amount = |value: f64| if value.is_finite() && value > 0.0 { value } else { 0.0 };
+        let work = Work { flops: amount(slots[inputs]), bytes: amount(slots[inputs + 1]) };
+        (slots, work)
+    }
+}
+
+fn formulas_of(op: &Op) -> impl Iterator<Item = (&str, &Formula)> {
+    let features = op.features.iter().map(|(name, formula)| (name.as_str(), formula));
+    [("flops", &op.flops), ("bytes", &op.bytes)].into_iter().chain(features)
+}
+
+fn pairs(dims: usize) -> impl Iterator<Item = (usize, usize)> {
+    let dims = if dims <= MAX_PAIRED_DIMS { dims } else { 0 };
+    (0..dims).flat_map(move |first| (first + 1..dims).map(move |second| (first, second)))
+}
+
+const SPEC_TERMS: [&str; 6] =
+    ["flops / bytes", "peak compute time", "peak memory time", "peak time", "compute / memory time", "bytes / L2"];
+
+fn spec_terms(work: Work, peaks: Peaks) -> [f64; SPEC_TERMS.len()] {
+    let over = |amount: f64, peak: Option<f64>| amount / peak.unwrap_or(f64::NAN);
+    let (compute, memory) = (over(work.flops, peaks.flops_per_us), over(work.bytes, peaks.bytes_per_us));
+    [work.flops / work.bytes, compute, memory, compute.max(memory), compute / memory, over(work.bytes, peaks.cache_bytes)]
+}
+
+const FITTED_TERMS: [&str; 3] = ["roofline time", "candidate's / device's roofline", "outdated revision"];
+
+fn fitted_terms(work: Work, at: &Placement<'_>) -> [f64; FITTED_TERMS.len()] {
+    let time = at.series.roofline_of(at.candidate).time_us(work);
+    [time, time / at.series.roofline.time_us(work), f64::from(u8::from(at.outdated))]
+}
+
+fn code(known: &[String], value: &str) -> f64 {
+    category(known.binary_search_by(|name| name.as_str().cmp(value)).ok())
+}
+
+fn category(position: Option<usize>) -> f64 {
+    position.and_then(|position| u8::try_from(position + 1).ok()).map_or(0.0, f64::from)
+}

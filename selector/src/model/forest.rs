@@ -1,0 +1,223 @@
+//! Regression trees over binned features, laid out to be walked without branches.
+
+use crate::LoadError;
+use crate::error::ensure;
+use crate::format::{TensorReader, TensorWriter};
+
+/// The bins that go to a split's right child.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct BinSet([u64; 4]);
+
+impl BinSet {
+    pub fn above(threshold: u8) -> Self {
+        (threshold..u8::MAX).map(|bin| bin + 1).collect()
+    }
+
+    pub fn contains(&self, bin: u8) -> bool {
+        self.0[usize::from(bin >> 6)] >> (bin & 63) & 1 == 1
+    }
+}
+
+impl FromIterator<u8> for BinSet {
+    fn from_iter<I: IntoIterator<Item = u8>>(bins: I) -> Self {
+        let mut words = [0; 4];
+        bins.into_iter().for_each(|bin| words[usize::from(bin >> 6)] |= 1 << (bin & 63));
+        Self(words)
+    }
+}
+
+/// A tree is a list of these, breadth first: the children of its `k`th split are at `2k + 1` and `2k + 2`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TreeNode {
+    Leaf(f32),
+    /// Goes right if the feature's bin is above the threshold.
+    Above { feature: u16, threshold: u8 },
+    /// Goes right if the feature's bin is in the set.
+    Among { feature: u16, set: BinSet },
+}
+
+/// The stored form, which is also what the trainer builds.
+#[derive(Clone, Debug, Default)]
+struct Encoded {
+    /// For each node: 0 for a leaf, `1 + 2 * feature` for a threshold and `2 + 2 * feature` for a set.
+    kinds: Vec<u32>,
+    /// For each split: its threshold, or the length of its bit mask and then the mask.
+    tests: Vec<u32>,
+    leaves: Vec<i16>,
+    base: f64,
+    leaf_unit: f64,
+}
+
+/// A leaf tests the empty set and is its own left child, so walking past it changes nothing.
+#[derive(Clone, Copy, Debug)]
+struct Node {
+    feature: u16,
+    /// Counted from the tree's root.
+    left: u16,
+    set: u32,
+}
+
+const EMPTY_SET: u32 = u8::MAX as u32;
+
+/// Trees walked side by side, so that their cache misses overlap.
+const LANES: usize = 8;
+
+/// Predicts 0 by default.
+#[derive(Clone, Debug, Default)]
+pub struct Forest {
+    encoded: Encoded,
+    roots: Vec<u32>,
+    nodes: Vec<Node>,
+    values: Vec<i16>,
+    /// Starts with one set for each threshold.
+    sets: Vec<BinSet>,
+}
+
+impl Forest {
+    /// Rounds the leaves to 16 bits.
+    pub fn new(base: f64, trees: &[Vec<TreeNode>], features: usize) -> Result<Self, LoadError> {
+        let nodes = || trees.iter().flatten();
+        let largest = nodes().fold(f32::MIN_POSITIVE, |largest, node| match node {
+            TreeNode::Leaf(value) => largest.max(value.abs()),
+            _ => largest,
+        });
+        let mut encoded = Encoded { base, leaf_unit: f64::from(largest) / f64::from(i16::MAX), ..Encoded::default() };
+        for node in nodes() {
+            match *node {
+                TreeNode::Leaf(value) => {
+                    encoded.kinds.push(0);
+                    encoded.leaves.push(libm::round(f64::from(value) / encoded.leaf_unit) as i16);
+                }
+                TreeNode::Above { feature, threshold } => {
+                    encoded.kinds.push(1 + 2 * u32::from(feature));
+                    encoded.tests.push(threshold.into());
+                }
+                TreeNode::Among { feature, set } => {
+                    let mask: Vec<u8> = set.0.into_iter().flat_map(u64::to_le_bytes).collect();
+                    let length = mask.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+                    encoded.kinds.push(2 + 2 * u32::from(feature));
+                    encoded.tests.push(length as u32);
+                    encoded.tests.extend(mask[..length].iter().copied().map(u32::from));
+                }
+            }
+        }
+        Self::decode(encoded, features)
+    }
+
+    pub fn trees(&self) -> usize {
+        self.roots.len()
+    }
+
+    pub fn predict(&self, bins: &[u8]) -> f64 {
+        let (groups, rest) = self.roots.as_chunks::<LANES>();
+        let sum = groups.iter().map(|roots| self.walk(roots, bins)).sum::<i64>()
+            + rest.iter().map(|root| self.walk(&[*root], bins)).sum::<i64>();
+        self.encoded.base + sum as f64 * self.encoded.leaf_unit
+    }
+
+    fn walk<const N: usize>(&self, roots: &[u32; N], bins: &[u8]) -> i64 {
+        let mut places = *roots;
+        loop {
+            let before = places;
+            for (place, root) in places.iter_mut().zip(roots) {
+                let node = self.nodes[*place as usize];
+                let right = self.sets[node.set as usize].contains(bins[usize::from(node.feature)]);
+                *place = root + u32::from(node.left) + u32::from(right);
+            }
+            if places == before {
+                return places.iter().map(|place| i64::from(self.values[*place as usize])).sum();
+            }
+        }
+    }
+
+    fn decode(encoded: Encoded, features: usize) -> Result<Self, LoadError> {
+        let broken = || LoadError::Damaged("a tree is invalid".to_owned());
+        let (mut roots, mut sets) = (Vec::new(), (0..=u8::MAX).map(BinSet::above).collect::<Vec<_>>());
+        let (mut nodes, mut values) = (Vec::with_capacity(encoded.kinds.len()), vec![0; encoded.kinds.len()]);
+        let (mut tests, mut leaves) = (encoded.tests.iter().map(|test| *test as u8), encoded.leaves.iter());
+        // The next node's place in its tree, and how many nodes that tree is known to have.
+        let (mut place, mut size) = (0u16, 0u16);
+        for (index, kind) in encoded.kinds.iter().enumerate() {
+            if place == size {
+                (place, size) = (0, 1);
+                roots.push(index as u32);
+            }
+            if *kind == 0 {
+                values[index] = *leaves.next().ok_or_else(broken)?;
+                nodes.push(Node { feature: 0, left: place, set: EMPTY_SET });
+            } else {
+                let feature = u16::try_from((kind - 1) / 2).ok().filter(|feature| usize::from(*feature) < features);
+                let mut set = u32::from(tests.next().ok_or_else(broken)?);
+                if kind % 2 == 0 {
+                    let mut words = [0u64; 4];
+                    for byte in 0..set as usize {
+                        let bits = u64::from(tests.next().ok_or_else(broken)?);
+                        *words.get_mut(byte / 8).ok_or_else(broken)? |= bits << (8 * (byte % 8));
+                    }
+                    set = sets.len() as u32;
+                    sets.push(BinSet(words));
+                }
+                nodes.push(Node { feature: feature.ok_or_else(broken)?, left: size, set });
+                size = size.checked_add(2).ok_or_else(broken)?;
+            }
+            place += 1;
+        }
+        ensure(place == size && encoded.base.is_finite() && encoded.leaf_unit.is_finite(), "a tree is unfinished")?;
+        Ok(Self { encoded, roots, nodes, values, sets })
+    }
+
+    pub(crate) fn write(&self, prefix: &str, writer: &mut TensorWriter) {
+        writer.uints(format!("{prefix}/kinds"), self.encoded.kinds.iter().copied());
+        writer.uints(format!("{prefix}/tests"), self.encoded.tests.iter().copied());
+        writer.i16s(format!("{prefix}/leaves"), self.encoded.leaves.iter().copied());
+        writer.f64s(format!("{prefix}/scale"), [self.encoded.base, self.encoded.leaf_unit].into_iter());
+    }
+
+    /// `None` if the file has no such forest.
+    pub(crate) fn read(prefix: &str, reader: &TensorReader<'_>, features: usize) -> Result<Option<Self>, LoadError> {
+        if !reader.has(&format!("{prefix}/kinds")) {
+            return Ok(None);
+        }
+        let [base, leaf_unit] = reader.f64s(&format!("{prefix}/scale"))?[..] else {
+            return Err(LoadError::Damaged(format!("tensor {prefix}/scale has the wrong length")));
+        };
+        let (kinds, tests) = (reader.uints(&format!("{prefix}/kinds"))?, reader.uints(&format!("{prefix}/tests"))?);
+        let leaves = reader.i16s(&format!("{prefix}/leaves"))?;
+        Self::decode(Encoded { kinds, tests, leaves, base, leaf_unit }, features).map(Some)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Encoded, Forest, TreeNode};
+
+    #[test]
+    fn sums_the_leaves_of_trees_of_different_depths() {
+        let deep = vec![
+            TreeNode::Above { feature: 0, threshold: 3 },
+            TreeNode::Leaf(1.0),
+            TreeNode::Among { feature: 1, set: [2, 200].into_iter().collect() },
+            TreeNode::Leaf(-1.0),
+            TreeNode::Leaf(0.0),
+        ];
+        let trees: Vec<_> = (0..5).flat_map(|_| [deep.clone(), vec![TreeNode::Leaf(1.0)]]).collect();
+        let forest = Forest::new(0.5, &trees, 2).unwrap();
+        for (bins, expected) in [([3, 2], 10.5), ([4, 1], 0.5), ([4, 2], 5.5), ([255, 200], 5.5)] {
+            assert!((forest.predict(&bins) - expected).abs() < 1e-9, "{bins:?}");
+        }
+    }
+
+    #[test]
+    fn refuses_trees_that_could_not_be_walked() {
+        let decode = |kinds: &[u32], tests: &[u32], leaves: usize| {
+            let encoded =
+                Encoded { kinds: kinds.to_vec(), tests: tests.to_vec(), leaves: vec![1; leaves], ..Encoded::default() };
+            Forest::decode(encoded, 2).is_ok()
+        };
+        assert!(decode(&[1, 0, 0], &[7], 2));
+        assert!(!decode(&[1, 0], &[7], 2), "a child is missing");
+        assert!(!decode(&[5, 0, 0], &[7], 2), "the feature does not exist");
+        assert!(!decode(&[1, 0, 0], &[7], 1), "a leaf has no value");
+        assert!(!decode(&[2, 0, 0], &[33; 40], 2), "the mask is too long");
+    }
+}

@@ -1,0 +1,150 @@
+//! One op's model, and the arithmetic of its answers.
+
+pub(crate) mod bins;
+pub(crate) mod calibration;
+pub(crate) mod estimate;
+pub(crate) mod features;
+pub(crate) mod forest;
+pub(crate) mod measured;
+pub(crate) mod rank;
+pub(crate) mod roofline;
+pub(crate) mod setting;
+
+use kernelfleet_ops::{Candidate, Op, Problem};
+
+use self::bins::Bins;
+use self::features::Layout;
+use self::forest::Forest;
+use self::measured::Measured;
+use crate::LoadError;
+use crate::format::manifest::OpSection;
+use crate::format::{TensorReader, TensorWriter};
+
+/// The forests of one op. Each is absent where the corpus could not teach it.
+#[derive(Clone, Debug, Default)]
+pub struct Heads {
+    /// log(time / roofline).
+    pub time: Option<Forest>,
+    /// How much slower than the problem's best a candidate is.
+    pub selection: Option<Forest>,
+    /// The log of what the interval's width is multiplied by.
+    pub spread: Option<Forest>,
+    /// log(time / typical roofline), from features that any device has.
+    pub portable: Option<Forest>,
+    /// The chance that a candidate fails.
+    pub failure: Option<Forest>,
+}
+
+impl Heads {
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, &Forest)> {
+        let all = [
+            ("time", &self.time),
+            ("selection", &self.selection),
+            ("spread", &self.spread),
+            ("portable", &self.portable),
+            ("failure", &self.failure),
+        ];
+        all.into_iter().filter_map(|(name, forest)| Some((name, forest.as_ref()?)))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct OpModel {
+    pub section: OpSection,
+    pub layout: Layout,
+    pub bins: Bins,
+    pub heads: Heads,
+    pub measured: Measured,
+}
+
+/// A candidate to score, which the model may never have seen.
+#[derive(Clone, Copy, Debug)]
+pub struct Contender<'a> {
+    pub candidate: &'a Candidate,
+    /// Its position in the manifest.
+    pub index: Option<u32>,
+}
+
+impl OpModel {
+    /// A model with no trees and no measured problems yet.
+    pub fn new(section: OpSection) -> Self {
+        let measured = Measured::new(section.definition.dims.len(), Vec::new(), false);
+        Self { layout: Layout::new(&section), section, bins: Bins::default(), heads: Heads::default(), measured }
+    }
+
+    pub fn op(&self) -> &Op {
+        &self.section.definition
+    }
+
+    /// The dims of a complete problem, in the op's order.
+    pub fn dims_of(&self, problem: &Problem) -> Vec<f64> {
+        self.op().dims.iter().map(|dim| problem.dims.get(dim).copied().unwrap_or(f64::NAN)).collect()
+    }
+
+    pub fn labels_of(&self, problem: &Problem) -> Vec<String> {
+        self.op().labels.iter().map(|label| problem.labels.get(label).cloned().unwrap_or_default()).collect()
+    }
+
+    pub fn problem_of(&self, dims: &[f64], labels: &[String]) -> Problem {
+        let op = self.op();
+        Problem {
+            op: op.name.clone(),
+            dims: op.dims.iter().cloned().zip(dims.iter().copied()).collect(),
+            labels: op.labels.iter().cloned().zip(labels.iter().cloned()).collect(),
+        }
+    }
+
+    pub fn contender_at(&self, index: u32) -> Contender<'_> {
+        Contender { candidate: &self.section.candidates[index as usize].candidate, index: Some(index) }
+    }
+
+    /// A name without parameters stands for the one candidate of that name, and no name for the only candidate.
+    pub fn contender<'a>(&'a self, candidate: &'a Candidate) -> Contender<'a> {
+        let entries = &self.section.candidates;
+        let index = entries.binary_search_by(|entry| entry.candidate.cmp(candidate)).or_else(|next| {
+            let named = |index: usize| entries.get(index).is_some_and(|entry| entry.candidate.name == candidate.name);
+            let only = named(next) && !named(next + 1) || entries.len() == 1 && candidate.name.is_empty();
+            if candidate.params.is_empty() && only { Ok(next.min(entries.len() - 1)) } else { Err(()) }
+        });
+        index.map_or(Contender { candidate, index: None }, |index| self.contender_at(index as u32))
+    }
+
+    /// The candidate's name, with its parameters if the name alone is ambiguous.
+    pub fn display_name(&self, index: u32) -> String {
+        let (entries, index) = (&self.section.candidates, index as usize);
+        let Candidate { name, params } = &entries[index].candidate;
+        let shares_name = |other: usize| entries.get(other).is_some_and(|entry| entry.candidate.name == *name);
+        if shares_name(index.wrapping_sub(1)) || shares_name(index + 1) {
+            let params = params.iter().map(|(param, value)| format!("{param}={value}"));
+            (!name.is_empty()).then(|| name.clone()).into_iter().chain(params).collect::<Vec<_>>().join(":")
+        } else {
+            name.clone()
+        }
+    }
+
+    pub(crate) fn write(&self, writer: &mut TensorWriter) {
+        let name = &self.op().name;
+        self.bins.write(&format!("{name}/bins"), writer);
+        self.measured.write(&format!("{name}/measured"), writer);
+        for (head, forest) in self.heads.named() {
+            forest.write(&format!("{name}/{head}"), writer);
+        }
+    }
+
+    pub(crate) fn read(section: OpSection, reader: &TensorReader<'_>) -> Result<Self, LoadError> {
+        section.validate()?;
+        let (name, layout) = (&section.definition.name, Layout::new(&section));
+        let features = layout.features().len();
+        let forest = |head: &str| Forest::read(&format!("{name}/{head}"), reader, features);
+        let heads = Heads {
+            time: forest("time")?,
+            selection: forest("selection")?,
+            spread: forest("spread")?,
+            portable: forest("portable")?,
+            failure: forest("failure")?,
+        };
+        let bins = Bins::read(&format!("{name}/bins"), reader, features)?;
+        let measured = Measured::read(&format!("{name}/measured"), reader, &section)?;
+        Ok(Self { section, layout, bins, heads, measured })
+    }
+}

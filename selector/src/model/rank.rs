@@ -1,0 +1,156 @@
+//! Which candidates can run a problem, and in what order to prefer them.
+
+use std::fmt;
+
+use kernelfleet_ops::{Constraint, KernelSpace, Problem, Scope, Verdict};
+
+use super::Contender;
+use super::measured::Outcome;
+use super::setting::Setting;
+
+/// Where a candidate stands on one problem, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing<'m> {
+    MeasuredPick,
+    Runs,
+    /// It failed on problems like this one.
+    LikelyToFail,
+    Unchecked(&'m Constraint),
+    NeverRanHere,
+    AlwaysFailedHere,
+    FailedOnThisProblem,
+    Breaks(&'m Constraint),
+    RejectsLabel(&'m str),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ranked<'m> {
+    /// The candidate's place in the list that was ranked.
+    pub position: usize,
+    pub standing: Standing<'m>,
+    /// Lower is better; about the log of its slowdown against the best.
+    pub score: f64,
+}
+
+impl Standing<'_> {
+    pub fn is_eligible(&self) -> bool {
+        self.tier() < Self::NeverRanHere.tier()
+    }
+
+    fn tier(&self) -> u8 {
+        match self {
+            Self::MeasuredPick => 0,
+            Self::Runs => 1,
+            Self::LikelyToFail => 2,
+            Self::Unchecked(_) => 3,
+            Self::NeverRanHere => 4,
+            Self::AlwaysFailedHere | Self::FailedOnThisProblem | Self::Breaks(_) | Self::RejectsLabel(_) => 5,
+        }
+    }
+}
+
+impl fmt::Display for Standing<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::MeasuredPick => write!(formatter, "was measured on this problem"),
+            Self::Runs => write!(formatter, "can run"),
+            Self::LikelyToFail => write!(formatter, "failed on similar problems"),
+            Self::Unchecked(constraint) => write!(formatter, "needs `{constraint}`, which cannot be checked on this device"),
+            Self::NeverRanHere => write!(formatter, "was never measured on this device with these labels"),
+            Self::AlwaysFailedHere => write!(formatter, "always failed on this device with these labels"),
+            Self::FailedOnThisProblem => write!(formatter, "failed on this problem"),
+            Self::Breaks(constraint) => write!(formatter, "needs `{constraint}`"),
+            Self::RejectsLabel(label) => write!(formatter, "does not accept this `{label}`"),
+        }
+    }
+}
+
+impl<'m> Setting<'m> {
+    /// Every candidate of the weight file, best first. A position is the candidate's index.
+    pub fn rank_all(&self, dims: &[f64]) -> Vec<Ranked<'m>> {
+        let all = 0..self.model.section.candidates.len() as u32;
+        self.rank_where(dims, &all.map(|index| self.model.contender_at(index)).collect::<Vec<_>>(), Standing::is_eligible)
+    }
+
+    /// Best first, with those that are ruled out last.
+    pub fn rank(&self, dims: &[f64], contenders: &[Contender<'_>]) -> Vec<Ranked<'m>> {
+        self.rank_where(dims, contenders, |_| contenders.len() > 1)
+    }
+
+    fn rank_where(
+        &self,
+        dims: &[f64],
+        contenders: &[Contender<'_>],
+        needs_score: impl Fn(&Standing<'m>) -> bool,
+    ) -> Vec<Ranked<'m>> {
+        let problem = self.model.problem_of(dims, &self.labels);
+        let mut outcomes: Vec<Outcome> = self.outcomes(dims).collect();
+        let pick = outcomes.first().copied();
+        outcomes.sort_by_key(|outcome| outcome.candidate);
+        let judge = |(position, contender): (usize, &Contender<'_>)| {
+            let outcome = outcomes.binary_search_by_key(&contender.index, |outcome| Some(outcome.candidate)).ok();
+            let (standing, score) = match outcome.map(|found| outcomes[found]) {
+                Some(Outcome { time_us: None, .. }) => (Standing::FailedOnThisProblem, 0.0),
+                Some(outcome) if Some(outcome) == pick => (Standing::MeasuredPick, 0.0),
+                Some(Outcome { time_us: Some(time), .. }) => {
+                    let best = pick.and_then(|pick| pick.time_us).unwrap_or(time);
+                    (Standing::Runs, libm::log(f64::from(time) / f64::from(best)))
+                }
+                None => match self.standing(&problem, *contender) {
+                    standing if needs_score(&standing) => self.scored(dims, *contender, standing),
+                    standing => (standing, 0.0),
+                },
+            };
+            Ranked { position, standing, score }
+        };
+        let mut ranked: Vec<_> = contenders.iter().enumerate().map(judge).collect();
+        ranked.sort_by(|left, right| left.standing.tier().cmp(&right.standing.tier()).then(left.score.total_cmp(&right.score)));
+        ranked
+    }
+
+    fn standing(&self, problem: &Problem, contender: Contender<'_>) -> Standing<'m> {
+        let section = &self.model.section;
+        let Some(index) = contender.index else { return Standing::Runs };
+        let scope = Scope { op: self.model.op(), problem, params: &contender.candidate.params, device: &self.device };
+        let kernels = || section.candidates[index as usize].kernels.iter().map(|kernel| &section.kernels[*kernel]);
+        let mut standing = Standing::Runs;
+        for verdict in kernels().map(|kernel: &'m KernelSpace| kernel.verdict(&scope)) {
+            match verdict {
+                Verdict::Breaks(constraint) => return Standing::Breaks(constraint),
+                Verdict::RejectsLabel(label) => return Standing::RejectsLabel(label),
+                Verdict::Unchecked(constraint) if self.new_device => standing = Standing::Unchecked(constraint),
+                Verdict::Unchecked(_) | Verdict::Runs => {}
+            }
+        }
+        let holds = |candidates: &[u32]| candidates.binary_search(&index).is_ok();
+        let device = self.context.map(|context| section.contexts[context].device);
+        let on_device = || section.series.iter().filter(|series| Some(series.device) == device);
+        // A pack's own word on labels outweighs the absence of samples.
+        let vouched_for = kernels().next().is_some() && on_device().any(|series| holds(&series.ran));
+        if on_device().any(|series| Some(series.variant) == self.variant && holds(&series.failed)) {
+            Standing::AlwaysFailedHere
+        } else if vouched_for || self.sources.iter().any(|source| holds(&source.series.ran)) {
+            standing
+        } else {
+            Standing::NeverRanHere
+        }
+    }
+
+    fn scored(&self, dims: &[f64], contender: Contender<'_>, standing: Standing<'m>) -> (Standing<'m>, f64) {
+        let (heads, query) = (&self.model.heads, self.subject(dims, contender));
+        let (mut score, mut risk, mut total) = (0.0, 0.0, 0.0);
+        for source in &self.sources {
+            let (bins, _) = self.binned(&self.as_source(source, &query), source, contender.index);
+            let vote = source.vote(contender.index);
+            score += vote * heads.selection.as_ref().map_or(0.0, |head| head.predict(&bins));
+            risk += vote * heads.failure.as_ref().map_or(0.0, |head| head.predict(&bins));
+            total += vote;
+        }
+        let score = match (&heads.selection, self.calibration()) {
+            (None, _) => libm::log(self.estimate(dims, contender).time_us),
+            (Some(_), None) => score / total + super::estimate::knob("BLEND", 0.0) * if super::estimate::knob("BLEND", 0.0) > 0.0 { libm::log(self.estimate(dims, contender).time_us) } else { 0.0 },
+            (Some(_), Some(calibration)) => score / total + calibration.correction(&self.calibration_input(dims, contender).1),
+        };
+        (if standing == Standing::Runs && risk / total > 0.5 { Standing::LikelyToFail } else { standing }, score)
+    }
+}

@@ -1,0 +1,141 @@
+use kernelfleet_ops::{Device, dtype_bytes, peak_rate_column};
+use serde::{Deserialize, Serialize};
+
+/// The work in one launch. A term that its formula cannot give is zero.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Work {
+    pub flops: f64,
+    pub bytes: f64,
+}
+
+/// Launch cost plus a smooth maximum of compute and memory time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roofline {
+    pub launch_us: f64,
+    pub flops_per_us: f64,
+    pub bytes_per_us: f64,
+    /// 1 adds the two times; the larger it is, the closer to their maximum.
+    pub sharpness: f64,
+    pub cache_bytes: f64,
+    /// How much faster memory is for a problem that fits in the cache.
+    pub cache_speedup: f64,
+}
+
+/// What a device's specs promise for a dtype.
+#[derive(Clone, Copy, Debug)]
+pub struct Peaks {
+    pub flops_per_us: Option<f64>,
+    pub bytes_per_us: Option<f64>,
+    pub cache_bytes: Option<f64>,
+}
+
+impl Peaks {
+    pub fn of(device: &Device, dtype: &str) -> Self {
+        let spec = |name: &str, unit: f64| positive_spec(device, name).map(|value| value * unit);
+        Self {
+            flops_per_us: peak_rate_column(dtype).and_then(|column| spec(column, 1e6)),
+            bytes_per_us: spec("memory_gb_per_s", 1e3),
+            cache_bytes: spec("l2_mb", 1e6),
+        }
+    }
+}
+
+fn positive_spec(device: &Device, name: &str) -> Option<f64> {
+    device.spec(name).filter(|value| *value > 0.0)
+}
+
+impl Roofline {
+    pub fn compute_us(&self, work: Work) -> f64 {
+        work.flops / self.flops_per_us
+    }
+
+    pub fn memory_us(&self, work: Work) -> f64 {
+        let fill = work.bytes / self.cache_bytes;
+        let cached = 1.0 / (1.0 + fill * fill);
+        work.bytes / self.bytes_per_us * (1.0 - cached + cached / self.cache_speedup)
+    }
+
+    pub fn time_us(&self, work: Work) -> f64 {
+        let (compute, memory) = (self.compute_us(work), self.memory_us(work));
+        let (lesser, greater) = (compute.min(memory), compute.max(memory));
+        if greater == 0.0 {
+            return self.launch_us;
+        }
+        self.launch_us + greater * libm::pow(1.0 + libm::pow(lesser / greater, self.sharpness), 1.0 / self.sharpness)
+    }
+
+    pub fn log_time(&self, work: Work) -> f64 {
+        libm::log(self.time_us(work))
+    }
+
+    /// The same efficiencies on another device or in another dtype. A rate that no spec compares stays as it is.
+    pub(crate) fn moved(&self, (from, from_dtype): (&Device, &str), (to, to_dtype): (&Device, &str)) -> Self {
+        let ratio = |new: Option<f64>, old: Option<f64>| Some(new? / old?);
+        let (old, new) = (Peaks::of(from, from_dtype), Peaks::of(to, to_dtype));
+        let compute = ratio(new.flops_per_us, old.flops_per_us).unwrap_or_else(|| {
+            let mut proxies = ["tflops_f32", "tflops_f16", "sm_count"].into_iter();
+            let device = proxies.find_map(|spec| ratio(positive_spec(to, spec), positive_spec(from, spec)));
+            device.unwrap_or(1.0) * ratio(dtype_bytes(from_dtype), dtype_bytes(to_dtype)).unwrap_or(1.0)
+        });
+        Self {
+            flops_per_us: self.flops_per_us * compute,
+            bytes_per_us: self.bytes_per_us * ratio(new.bytes_per_us, old.bytes_per_us).unwrap_or(1.0),
+            cache_bytes: new.cache_bytes.unwrap_or(self.cache_bytes),
+            ..*self
+        }
+    }
+
+    /// The geometric mean of each field, with no cache effect: that differs too much between designs.
+    pub(crate) fn typical(rooflines: &[Self]) -> Self {
+        let mean = |field: fn(&Self) -> f64| {
+            libm::exp(rooflines.iter().map(|roofline| libm::log(field(roofline))).sum::<f64>() / rooflines.len() as f64)
+        };
+        Self {
+            launch_us: mean(|roofline| roofline.launch_us),
+            flops_per_us: mean(|roofline| roofline.flops_per_us),
+            bytes_per_us: mean(|roofline| roofline.bytes_per_us),
+            sharpness: mean(|roofline| roofline.sharpness),
+            cache_bytes: 1.0,
+            cache_speedup: 1.0,
+        }
+    }
+
+    pub(crate) fn is_valid(&self) -> bool {
+        [self.launch_us, self.flops_per_us, self.bytes_per_us, self.sharpness, self.cache_bytes, self.cache_speedup]
+            .iter()
+            .all(|value| value.is_finite() && *value > 0.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelfleet_ops::Device;
+
+    use super::{Roofline, Work};
+
+    const ROOFLINE: Roofline = Roofline {
+        launch_us: 2.0,
+        flops_per_us: 100.0,
+        bytes_per_us: 10.0,
+        sharpness: 2.0,
+        cache_bytes: 1e9,
+        cache_speedup: 1.0,
+    };
+
+    #[test]
+    fn blends_compute_and_memory_time() {
+        assert!((ROOFLINE.time_us(Work { flops: 300.0, bytes: 40.0 }) - 7.0).abs() < 1e-12);
+        assert_eq!(ROOFLINE.time_us(Work { flops: 0.0, bytes: 0.0 }), 2.0);
+    }
+
+    #[test]
+    fn moves_by_the_ratio_of_the_specs() {
+        let device = |bandwidth, peak| Device {
+            specs: [("memory_gb_per_s".into(), bandwidth), ("tflops_f16".into(), peak)].into(),
+            ..Device::default()
+        };
+        let moved = ROOFLINE.moved((&device(1.0, 1.0), "f16"), (&device(2.0, 3.0), "bf16"));
+        assert_eq!((moved.bytes_per_us, moved.flops_per_us), (20.0, 300.0));
+        assert_eq!(ROOFLINE.moved((&device(1.0, 1.0), "f16"), (&Device::default(), "f32")).flops_per_us, 50.0);
+    }
+}

@@ -1,0 +1,65 @@
+//! Fits a Gaussian process to what the uncalibrated model missed.
+
+use kernelfleet_selector::internal::{Anchor, Calibration, Covariance, Site, Z_90, knob};
+
+use crate::stats::{Cholesky, dot, mean, median, quantile};
+
+/// Rounds in which rows that the rest cannot explain are trusted less.
+const ROBUST_ROUNDS: usize = 3;
+
+/// `doubt` is the standard deviation, in log time, of the uncalibrated prediction.
+///
+/// Also returns what the process misses on each row when fitted to the others.
+pub fn fit(sites: Vec<Site>, misses: &[f64], doubt: f64) -> Option<(Calibration, Vec<f64>)> {
+    let base = covariance(&sites, doubt);
+    // The measurements choose how much of the miss is smooth and how much is noise.
+    let choices = [0.5, 1.0, 2.0].into_iter().flat_map(|signal| [0.02, 0.05, 0.1, 0.2].map(|noise| (signal, noise)));
+    let choices = choices.filter_map(|(signal, noise): (f64, f64)| {
+        let kernel = Covariance { curves: base.curves * signal, nearby: base.nearby * signal * signal, ..base.clone() };
+        let factor = factorise(&kernel, &sites, &vec![noise * noise; sites.len()])?;
+        let surprises = [noise / 0.1, signal].map(libm::log);
+        let cost = dot(misses, &factor.solve(misses)) + factor.log_determinant() + knob("GPPRIOR", 2.0) * dot(&surprises, &surprises);
+        Some((cost, kernel, noise))
+    });
+    let (_, kernel, noise) = choices.min_by(|a, b| a.0.total_cmp(&b.0))?;
+
+    let mut variances = vec![noise * noise; sites.len()];
+    let (mut weights, mut left_out) = (Vec::new(), Vec::new());
+    for _ in 0..knob("GPROUNDS", ROBUST_ROUNDS as f64) as usize {
+        let factor = factorise(&kernel, &sites, &variances)?;
+        weights = factor.solve(misses);
+        let unit = |row: usize| (0..sites.len()).map(|other| f64::from(u8::from(other == row))).collect::<Vec<_>>();
+        left_out = (0..sites.len()).map(|row| weights[row] / factor.solve(&unit(row))[row]).collect();
+        let usual = (1.5 * median(left_out.iter().map(|miss: &f64| miss.abs()))?).max(noise);
+        variances = left_out.iter().map(|miss| noise * noise * (3.0 + (miss / usual) * (miss / usual)) / 4.0).collect();
+    }
+    let count = sites.len() as f64;
+    let seen = quantile(left_out.iter().map(|miss| miss.abs()), 0.9 * (1.0 + 1.0 / count))?;
+    let anchors = sites.into_iter().zip(weights).map(|(site, weight)| Anchor { site, weight }).collect();
+    Some((Calibration { kernel, anchors, half_width: libm::hypot(seen, Z_90 * doubt / libm::sqrt(count)) }, left_out))
+}
+
+fn factorise(kernel: &Covariance, sites: &[Site], variances: &[f64]) -> Option<Cholesky> {
+    Cholesky::new(sites.len(), |row, column| {
+        kernel.between(&sites[row], &sites[column]) + if row == column { variances[row] } else { 0.0 }
+    })
+}
+
+fn covariance(sites: &[Site], doubt: f64) -> Covariance {
+    let inverse_length = |axis: usize| {
+        let centre = mean(sites.iter().map(|site| site.place[axis])).unwrap_or(0.0);
+        let variance = mean(sites.iter().map(|site| (site.place[axis] - centre) * (site.place[axis] - centre)));
+        // The first two axes, time and intensity, say more about a problem than any one dim.
+        let stretch = if axis < 2 { knob("GPLEN", 1.0) } else { knob("GPDIMLEN", 2.5) };
+        1.0 / (stretch * libm::sqrt(variance.unwrap_or(0.0)).max(1.0))
+    };
+    let several_kernels = sites.iter().any(|site| (site.candidate, site.variant) != (sites[0].candidate, sites[0].variant));
+    Covariance {
+        level: doubt * doubt,
+        curves: knob("GPCURVES", 0.1),
+        shares: knob("GPSHARES", 0.5) * doubt * doubt,
+        nearby: knob("GPNEAR", 0.01),
+        candidate: if several_kernels { 0.01 } else { 0.0 },
+        inverse_lengths: (0..sites[0].place.len()).map(inverse_length).collect(),
+    }
+}

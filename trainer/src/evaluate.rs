@@ -1,0 +1,176 @@
+//! Scores a weight file against measurements.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_ops::Problem;
+use kernelfleet_selector::internal::{Estimate, OpModel, WeightFile};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::Tables;
+use crate::data::{Row, Table};
+use crate::judged::Judged;
+use crate::stats::{mean, quantile};
+
+/// The quality of picking a candidate that failed where another ran.
+pub const FAILED_PICK_QUALITY: f64 = 0.1;
+
+/// The problems to score.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Problems {
+    All,
+    /// Those whose times the file does not hold.
+    Unseen,
+    /// The unseen ones that `--holdout` keeps out at this share.
+    HeldOut(f64),
+}
+
+/// One problem in one context: what was measured, beside what the file says.
+#[derive(Clone, Debug)]
+pub struct Contest {
+    pub problem: Problem,
+    pub device: String,
+    pub stack: String,
+    pub method: String,
+    /// In the file's order of preference, so the pick is first. At least one succeeded.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub candidate: String,
+    /// Absent for a failure.
+    pub measured_us: Option<f64>,
+    pub estimate: Estimate,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    pub op: String,
+    pub device: String,
+    pub problems: usize,
+    /// Problems with more than one candidate, which are those that quality is taken over.
+    pub choices: usize,
+    pub quality: Option<f64>,
+    pub quality_p5: Option<f64>,
+    /// Picked with hindsight on these same problems. Where it was not measured, the next best single kernel stands in.
+    pub best_single_kernel: Option<String>,
+    pub best_single_quality: Option<f64>,
+    pub failed_picks: usize,
+    /// Mean absolute error of the predicted times, in percent.
+    pub mape: f64,
+    /// The share of times inside their 90% interval.
+    pub coverage: f64,
+}
+
+impl Contest {
+    pub fn best_us(&self) -> f64 {
+        self.entries.iter().filter_map(|entry| entry.measured_us).fold(f64::MAX, f64::min)
+    }
+
+    /// Absent if there was no choice.
+    pub fn quality(&self) -> Option<f64> {
+        (self.entries.len() > 1).then(|| self.quality_of(&self.entries[0]))
+    }
+
+    pub fn quality_of(&self, entry: &Entry) -> f64 {
+        entry.measured_us.map_or(FAILED_PICK_QUALITY, |time| self.best_us() / time)
+    }
+
+    pub fn errors_percent(&self) -> impl Iterator<Item = f64> + '_ {
+        self.entries.iter().filter_map(|entry| Some(100.0 * (entry.estimate.time_us / entry.measured_us? - 1.0).abs()))
+    }
+}
+
+/// Ops that the file lacks are passed over.
+pub fn evaluate(file: &WeightFile, tables: &Tables, problems: Problems) -> Vec<Contest> {
+    let mut contests = Vec::new();
+    for table in &tables.tables {
+        if let Ok(model) = file.op(&table.op.name) {
+            let all: Vec<&[Row]> = table.contests().collect();
+            contests.par_extend(all.par_iter().filter_map(|rows| contest(model, table, rows, problems)));
+        }
+    }
+    contests
+}
+
+fn contest(model: &OpModel, table: &Table, rows: &[Row], problems: Problems) -> Option<Contest> {
+    let rows: Vec<&Row> = rows.iter().filter(|row| !row.outdated).collect();
+    let first = rows.iter().find(|row| row.time_us.is_some())?;
+    let Judged { setting, problem, dims } = Judged::new(model, table, first)?;
+    let unseen = setting.stale || setting.outcomes(&dims).next().is_none();
+    let wanted = match problems {
+        Problems::All => true,
+        Problems::Unseen => unseen,
+        Problems::HeldOut(share) => unseen && model.op().holds_out(&problem, share),
+    };
+    if !wanted {
+        return None;
+    }
+    let contenders: Vec<_> = rows.iter().map(|row| model.contender(&table.candidates[row.candidate as usize])).collect();
+    let mut ranked = setting.rank(&dims, &contenders);
+    // `select` can only pick what the file knows.
+    ranked.sort_by_key(|ranked| contenders[ranked.position].index.is_none());
+    let entry = |position: usize| {
+        let contender = contenders[position];
+        let candidate = contender.index.map_or_else(|| contender.candidate.name.clone(), |index| model.display_name(index));
+        Entry { candidate, measured_us: rows[position].time_us, estimate: setting.estimate(&dims, contender) }
+    };
+    let entries: Vec<Entry> = ranked.iter().map(|ranked| entry(ranked.position)).collect();
+    let context = &table.contexts[first.context as usize];
+    let (device, stack, method) = (table.devices[context.device].name.clone(), context.stack.clone(), context.method.clone());
+    Some(Contest { problem: table.problem(first), device, stack, method, entries })
+}
+
+/// The contests of each op and device.
+pub fn by_op_and_device(contests: &[Contest]) -> BTreeMap<(&str, &str), Vec<&Contest>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for contest in contests {
+        groups.entry((contest.problem.op.as_str(), contest.device.as_str())).or_default().push(contest);
+    }
+    groups
+}
+
+pub fn summarise(contests: &[Contest]) -> Vec<Summary> {
+    by_op_and_device(contests).values().map(|contests| summary(contests)).collect()
+}
+
+pub(crate) fn summary(contests: &[&Contest]) -> Summary {
+    let choices: Vec<&Contest> = contests.iter().copied().filter(|contest| contest.quality().is_some()).collect();
+    let qualities = || choices.iter().filter_map(|contest| contest.quality());
+    let covered = |entry: &Entry| Some((entry.estimate.low_us..=entry.estimate.high_us).contains(&entry.measured_us?));
+    let covered = contests.iter().flat_map(|contest| &contest.entries).filter_map(covered);
+    let (best_single_kernel, best_single_quality) = best_single_kernel(&choices).unzip();
+    Summary {
+        op: contests[0].problem.op.clone(),
+        device: contests[0].device.clone(),
+        problems: contests.len(),
+        choices: choices.len(),
+        quality: mean(qualities().map(libm::log)).map(libm::exp),
+        quality_p5: quantile(qualities(), 0.05),
+        best_single_kernel,
+        best_single_quality,
+        failed_picks: choices.iter().filter(|contest| contest.entries[0].measured_us.is_none()).count(),
+        mape: mean(contests.iter().flat_map(|contest| contest.errors_percent())).unwrap_or(0.0),
+        coverage: mean(covered.map(|inside| f64::from(u8::from(inside)))).unwrap_or(0.0),
+    }
+}
+
+/// The kernel that ran on most problems and, among those, lost least; and the quality of always preferring it.
+fn best_single_kernel(choices: &[&Contest]) -> Option<(String, f64)> {
+    let mut records: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
+    for contest in choices {
+        for entry in contest.entries.iter().filter(|entry| entry.measured_us.is_some()) {
+            let (runs, loss) = records.entry(&entry.candidate).or_default();
+            (*runs, *loss) = (*runs + 1, *loss - libm::log(contest.quality_of(entry)));
+        }
+    }
+    let mut order: Vec<_> = records.into_iter().collect();
+    order.sort_by(|(_, a), (_, b)| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)));
+    let places: BTreeMap<&str, usize> = order.iter().enumerate().map(|(place, (name, _))| (*name, place)).collect();
+    let log_quality = |contest: &&Contest| {
+        let ran = contest.entries.iter().filter(|entry| entry.measured_us.is_some());
+        ran.min_by_key(|entry| places[entry.candidate.as_str()]).map(|entry| libm::log(contest.quality_of(entry)))
+    };
+    Some((order.first()?.0.to_owned(), libm::exp(mean(choices.iter().filter_map(log_quality))?)))
+}

@@ -1,0 +1,34 @@
+//! The failure head: where a candidate that sometimes runs does not.
+
+use kernelfleet_selector::internal::Forest;
+
+use super::ground::Ground;
+use crate::TrainError;
+use crate::booster::Booster;
+
+/// `None` if every candidate either always ran or always failed, which the manifest records by itself.
+pub fn fit_failure(ground: &Ground<'_>) -> Result<Option<Forest>, TrainError> {
+    let rows = ground.table.rows.iter().zip(&ground.placed);
+    let targets = rows.map(|(row, (series, _))| {
+        let sometimes_runs = ground.model.section.series[*series].ran.binary_search(&row.candidate).is_ok();
+        if sometimes_runs && !row.outdated { f32::from(u8::from(row.time_us.is_none())) } else { f32::NAN }
+    });
+    let targets: Vec<f32> = targets.collect();
+    if !targets.contains(&1.0) {
+        return Ok(None);
+    }
+    let booster = Booster {
+        trees: 40,
+        leaves: 16,
+        learning_rate: 0.2,
+        // One failure may be chance; two alike are a pattern.
+        least_rows_in_leaf: 2.0,
+        leaf_penalty: 0.5,
+        features: ground.informative.clone(),
+        feature_share: 1.0,
+        row_share: 1.0,
+        robust_quantile: 1.0,
+        seed: ground.options.seed,
+    };
+    Ok(Some(ground.boost(&booster, &targets, Vec::new())?.first(booster.trees)?.0))
+}

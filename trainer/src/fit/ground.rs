@@ -1,0 +1,94 @@
+//! What every head is fitted on.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_selector::internal::{OpModel, Placement, Work};
+use linfa::DatasetBase;
+use linfa::traits::{Fit, Predict};
+use ndarray::Array1;
+
+use super::series::subject;
+use super::validation::set_aside;
+use crate::booster::{BinnedRows, Boosted, Booster, Fitted, Rows};
+use crate::data::Table;
+use crate::{TrainError, TrainOptions};
+
+pub struct Ground<'a> {
+    pub table: &'a Table,
+    pub model: OpModel,
+    pub options: &'a TrainOptions<'a>,
+    /// For each row: its series and its work.
+    pub placed: Vec<(usize, Work)>,
+    pub data: BinnedRows,
+    pub informative: Vec<usize>,
+    /// For each shape, whether it validates.
+    aside: Vec<bool>,
+}
+
+/// A head, and the pilot that was fitted without the validation shapes to size it.
+pub struct Piloted {
+    pub head: Fitted,
+    pub importance: BTreeMap<String, f64>,
+    /// The validation rows, and what the pilot predicted for each.
+    pub validated: Vec<(usize, f64)>,
+}
+
+impl<'a> Ground<'a> {
+    pub fn new(table: &'a Table, mut model: OpModel, placed: Vec<(usize, Work)>, options: &'a TrainOptions<'a>) -> Self {
+        let (bins, data) = BinnedRows::new(model.layout.features(), table.rows.len(), |index, out| {
+            let (row, series) = (&table.rows[index], &model.section.series[placed[index].0]);
+            let at = Placement { context: row.context as usize, series, candidate: Some(row.candidate), outdated: row.outdated };
+            model.layout.fill(&model.section, &subject(table, row), &at, out);
+        });
+        model.bins = bins;
+        let (informative, aside) = (data.informative(), set_aside(&table.shapes, options.seed));
+        let drop = std::env::var("K_DROP").unwrap_or_default();
+        let informative = informative.into_iter().filter(|f| { let n = &model.layout.features()[*f].name; !drop.split(',').any(|d| !d.is_empty() && n.replace(' ', "_").contains(d)) }).collect();
+        Self { table, model, options, placed, data, informative, aside }
+    }
+
+    pub fn validates(&self, row: usize) -> bool {
+        self.aside[self.table.rows[row].shape as usize]
+    }
+
+    /// A target of NaN leaves its row out.
+    pub fn boost(&self, booster: &Booster, targets: &[f32], weights: Vec<f32>) -> Result<Boosted, TrainError> {
+        let dataset = DatasetBase::new(&self.data, Array1::from(targets.to_vec())).with_weights(Array1::from(weights));
+        Ok(booster.fit(&dataset)?)
+    }
+
+    /// Fits a pilot and the head side by side. The head keeps as many trees as the pilot could use, or `least_trees`.
+    pub fn boost_with_pilot(
+        &self,
+        booster: &Booster,
+        targets: &[f32],
+        weights: Vec<f32>,
+        least_trees: usize,
+    ) -> Result<Piloted, TrainError> {
+        let usable = || (0..targets.len()).filter(|row| !targets[*row].is_nan());
+        let can_validate = usable().any(|row| !self.validates(row));
+        let aside = |row: usize| can_validate && self.validates(row);
+        let pilot_weights = (0..targets.len()).map(|row| if aside(row) { 0.0 } else { weights.get(row).copied().unwrap_or(1.0) });
+        let pilot_weights = pilot_weights.collect();
+        let (pilot, full) = rayon::join(|| self.boost(booster, targets, pilot_weights), || self.boost(booster, targets, weights));
+        let (pilot, full) = (pilot?, full?);
+        let trees = pilot.useful_trees().max(least_trees);
+        let positions: Vec<usize> = usable().filter(|row| aside(*row)).collect();
+        let predicted = self.predict(&pilot.first(trees)?, &positions);
+        let total: f64 = full.gains.iter().sum();
+        let mut importance: BTreeMap<String, f64> = BTreeMap::new();
+        for (feature, gain) in self.model.layout.features().iter().zip(&full.gains).filter(|(_, gain)| **gain > 0.0) {
+            *importance.entry(feature.name.clone()).or_default() += gain / total;
+        }
+        Ok(Piloted { head: full.first(trees)?, importance, validated: positions.into_iter().zip(predicted).collect() })
+    }
+
+    pub fn predict(&self, head: &Fitted, positions: &[usize]) -> Array1<f64> {
+        head.predict(&DatasetBase::new(Rows { data: &self.data, positions }, ()))
+    }
+
+    /// `trees`, cut down to the size that was asked for.
+    pub fn tree_limit(&self, trees: usize) -> usize {
+        self.options.max_trees.map_or(trees, |limit| trees.min(limit))
+    }
+}

@@ -1,0 +1,51 @@
+//! Fits one op's model.
+
+mod failure;
+mod ground;
+mod portable;
+mod roofline;
+mod section;
+mod selection;
+mod series;
+mod time;
+mod validation;
+pub(crate) mod winners;
+
+use kernelfleet_ops::Catalog;
+use kernelfleet_selector::internal::{Evaluation, Heads, Measured, OpModel};
+
+use self::ground::Ground;
+use crate::data::Table;
+use crate::{TrainError, TrainOptions};
+
+/// Also returns how many previous picks were kept against a faster candidate.
+pub(crate) fn fit_op(table: &Table, catalog: &Catalog, options: &TrainOptions<'_>) -> Result<(OpModel, usize), TrainError> {
+    let mut model = OpModel::new(section::describe(table, catalog));
+    let placed = series::fit_series(table, &mut model);
+    let winners = winners::find_winners(table, options.previous);
+    let ground = Ground::new(table, model, placed, options);
+    let (time, (selection, (portable, failure))) = rayon::join(
+        || time::fit_time(&ground),
+        || {
+            let others = || (portable::fit_portable(&ground), failure::fit_failure(&ground));
+            rayon::join(|| selection::fit_selection(&ground, &winners.slowdowns), others)
+        },
+    );
+    let (time, selection) = (time?, selection?);
+
+    let mut model = ground.model;
+    let section = &mut model.section;
+    section.half_width = time.half_width;
+    section.contexts.iter_mut().zip(time.offsets).for_each(|(context, offset)| context.offset += offset);
+    let importances = [("time", Some(time.importance)), ("selection", selection.as_ref().map(|it| it.importance.clone()))];
+    section.evaluation = Evaluation {
+        validation_rows: time.validation_rows,
+        mape: time.mape,
+        quality: selection.as_ref().and_then(|selection| selection.quality),
+        importance: importances.into_iter().filter_map(|(head, shares)| Some((head.to_owned(), shares?))).collect(),
+    };
+    let selection = selection.map(|selection| selection.head);
+    model.heads = Heads { time: time.head, spread: time.spread, selection, portable: portable?, failure: failure? };
+    model.measured = Measured::new(table.op.dims.len(), winners.problems, options.compact);
+    Ok((model, winners.kept))
+}

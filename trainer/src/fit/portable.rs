@@ -1,0 +1,45 @@
+//! The portable head: what specs alone say about a device that was never measured.
+
+use kernelfleet_selector::internal::{Forest, has_specs, knob};
+
+use super::ground::Ground;
+use crate::TrainError;
+use crate::booster::Booster;
+use crate::stats::thinned;
+
+/// Devices differ by far more than further rows could teach.
+const MAX_ROWS: usize = 40_000;
+const LEAST_ROWS: usize = 200;
+
+/// `None` unless two devices have specs.
+pub fn fit_portable(ground: &Ground<'_>) -> Result<Option<Forest>, TrainError> {
+    let (table, section) = (ground.table, &ground.model.section);
+    let typical = |device: usize, variant: usize| ground.model.typical_roofline(&table.devices[device], &table.variants[variant]);
+    let typical: Vec<_> = section.series.iter().map(|series| typical(series.device, series.variant)).collect();
+    let target = |index: usize| {
+        let (row, (series, work)) = (&table.rows[index], ground.placed[index]);
+        let is_default = section.contexts[row.context as usize].preference == 0 && !row.outdated;
+        let (typical, time) = typical[series].zip(row.time_us).filter(|_| is_default)?;
+        Some((index, (libm::log(time) - typical.log_time(work)) as f32))
+    };
+    let usable: Vec<_> = (0..table.rows.len()).filter_map(target).collect();
+    if table.devices.iter().filter(|device| has_specs(device)).count() < 2 || usable.len() < LEAST_ROWS {
+        return Ok(None);
+    }
+    let mut targets = vec![f32::NAN; table.rows.len()];
+    thinned(&usable, MAX_ROWS).into_iter().for_each(|(row, target)| targets[row] = target);
+    let features = ground.model.layout.features();
+    let booster = Booster {
+        trees: ground.tree_limit(knob("PTREES", 120.0) as usize),
+        leaves: knob("PLEAVES", 31.0) as usize,
+        learning_rate: 0.1,
+        least_rows_in_leaf: 10.0,
+        leaf_penalty: 1.0,
+        features: ground.informative.iter().copied().filter(|feature| features[*feature].portable).collect(),
+        feature_share: knob("PFEAT", 0.4),
+        row_share: 0.7,
+        robust_quantile: 0.8,
+        seed: ground.options.seed,
+    };
+    Ok(Some(ground.boost(&booster, &targets, Vec::new())?.first(booster.trees)?.0))
+}

@@ -1,0 +1,104 @@
+//! The parts of an op's manifest that are read off the table rather than fitted.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelfleet_ops::{Catalog, KernelSpace, ParamValue};
+use kernelfleet_selector::internal::{CandidateEntry, Context, OpSection, Vocabulary};
+
+use crate::data::Table;
+
+/// Trees that knew a rarer candidate by name would learn its noise, and nothing about its parameters.
+const LEAST_ROWS_FOR_CATEGORY: usize = 4;
+
+pub fn describe(table: &Table, catalog: &Catalog) -> OpSection {
+    let mut kernels = Vec::new();
+    OpSection {
+        definition: table.op.clone(),
+        devices: table.devices.clone(),
+        candidates: candidates(table, catalog, &mut kernels),
+        kernels,
+        variants: table.variants.clone(),
+        contexts: contexts(table),
+        series: Vec::new(),
+        vocabulary: vocabulary(table),
+        half_width: 0.0,
+        evaluation: Default::default(),
+    }
+}
+
+fn candidates(table: &Table, catalog: &Catalog, kernels: &mut Vec<KernelSpace>) -> Vec<CandidateEntry> {
+    let mut counts = vec![0; table.candidates.len()];
+    table.rows.iter().for_each(|row| counts[row.candidate as usize] += 1);
+    let named = |index: &usize| table.candidates[*index].params.is_empty() || counts[*index] >= LEAST_ROWS_FOR_CATEGORY;
+    let mut commonest: Vec<usize> = (0..counts.len()).filter(named).collect();
+    commonest.sort_by_key(|index| Reverse(counts[*index]));
+    let categories: BTreeMap<usize, u8> = commonest.into_iter().zip(1..=u8::MAX).collect();
+
+    let mut spaces: Vec<_> = catalog.spaces.iter().filter(|space| space.op == table.op.name).collect();
+    spaces.sort_by_key(|space| (&space.pack, &space.revision));
+    let mut entries = Vec::new();
+    for (index, (candidate, revisions)) in table.candidates.iter().zip(&table.revisions).enumerate() {
+        let current = spaces.iter().filter(|space| revisions.contains(&space.revision));
+        let declared = current.flat_map(|space| &space.kernels).filter(|kernel| kernel.declares(candidate));
+        let position = |kernel: &KernelSpace| {
+            kernels.iter().position(|known| known == kernel).unwrap_or_else(|| {
+                kernels.push(kernel.clone());
+                kernels.len() - 1
+            })
+        };
+        entries.push(CandidateEntry {
+            candidate: candidate.clone(),
+            revisions: revisions.iter().filter(|revision| !revision.is_empty()).cloned().collect(),
+            kernels: declared.map(position).collect::<BTreeSet<_>>().into_iter().collect(),
+            category: categories.get(&index).copied().unwrap_or(0),
+        });
+    }
+    entries
+}
+
+/// A device prefers the method with most rows, and within a method the stack measured last, or else with most rows.
+fn contexts(table: &Table) -> Vec<Context> {
+    let mut rows = vec![0; table.contexts.len()];
+    table.rows.iter().for_each(|row| rows[row.context as usize] += 1);
+    let all = || table.contexts.iter().enumerate();
+    let merit = |index: usize| {
+        let own = &table.contexts[index];
+        let same_method = all().filter(|(_, other)| other.device == own.device && other.method == own.method);
+        (same_method.map(|(other, _)| rows[other]).sum::<usize>(), &own.method, own.last_measured_us, rows[index], index)
+    };
+    let merits: Vec<_> = (0..rows.len()).map(merit).collect();
+    let contexts = all().map(|(index, own)| Context {
+        device: own.device,
+        stack: own.stack.clone(),
+        method: own.method.clone(),
+        preference: all().filter(|(other, it)| it.device == own.device && merits[*other] > merits[index]).count() as u32,
+        rows: rows[index],
+        offset: 0.0,
+        noise: own.noise,
+        calibration: None,
+    });
+    contexts.collect()
+}
+
+fn vocabulary(table: &Table) -> Vocabulary {
+    fn distinct<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+        names.collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    }
+    let params = || table.candidates.iter().flat_map(|candidate| &candidate.params);
+    let mut texts: BTreeMap<&String, Vec<&String>> = BTreeMap::new();
+    for (param, value) in params() {
+        if let ParamValue::Text(text) = value {
+            texts.entry(param).or_default().push(text);
+        }
+    }
+    let label_values = |label: usize| distinct(table.variants.iter().map(|variant| &variant[label]));
+    Vocabulary {
+        specs: distinct(table.devices.iter().flat_map(|device| device.specs.keys())),
+        numeric_params: distinct(params().filter(|(_, value)| value.as_number().is_some()).map(|(param, _)| param)),
+        text_params: texts.into_iter().map(|(param, values)| (param.clone(), distinct(values.into_iter()))).collect(),
+        labels: (0..table.op.labels.len()).map(label_values).collect(),
+        stacks: distinct(table.contexts.iter().map(|context| &context.stack)),
+        methods: distinct(table.contexts.iter().map(|context| &context.method)),
+    }
+}

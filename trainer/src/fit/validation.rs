@@ -1,0 +1,80 @@
+//! Chooses the shapes on which trees are counted and intervals sized.
+//!
+//! A shape that users ask about rarely has a measured twin, so shapes are set aside in groups of near twins.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_selector::internal::knob;
+
+const SHARE: f64 = 0.15;
+const CLUSTER_SHAPES: usize = 10;
+/// With fewer groups, the few that are set aside would say little.
+const LEAST_GROUPS: usize = 60;
+/// On average. Shorter runs along a dim are chance, not a sweep.
+const LEAST_SWEEP_SHAPES: usize = 5;
+
+/// For each shape, whether it is set aside.
+pub fn set_aside(shapes: &[Vec<f64>], seed: u64) -> Vec<bool> {
+    let groups = sweeps(shapes).unwrap_or_else(|| {
+        let mut groups = Vec::new();
+        let size = (shapes.len() / LEAST_GROUPS).clamp(1, knob("CLUSTER", CLUSTER_SHAPES as f64) as usize);
+        cluster(shapes, &mut (0..shapes.len()).collect::<Vec<_>>(), size, &mut groups);
+        groups
+    });
+    // One from each run of groups, which are in order of size or place, so that every region has its share.
+    let (mut aside, mut random) = (vec![false; shapes.len()], fastrand::Rng::with_seed(seed));
+    for run in groups.chunks_exact(libm::round(1.0 / SHARE) as usize) {
+        run[random.u32(..run.len() as u32) as usize].iter().for_each(|shape| aside[*shape] = true);
+    }
+    aside
+}
+
+/// The shapes that differ only in the most finely swept dim, if the table was measured that way.
+fn sweeps(shapes: &[Vec<f64>]) -> Option<Vec<Vec<usize>>> {
+    let along = |swept: usize| {
+        let mut groups: BTreeMap<Vec<u64>, Vec<usize>> = BTreeMap::new();
+        for (index, shape) in shapes.iter().enumerate() {
+            let others = shape.iter().enumerate().filter(|(dim, _)| *dim != swept).map(|(_, value)| value.to_bits());
+            groups.entry(others.collect()).or_default().push(index);
+        }
+        groups.into_values().collect::<Vec<_>>()
+    };
+    let groups = (0..shapes.first()?.len()).map(along).min_by_key(Vec::len)?;
+    (LEAST_GROUPS..=shapes.len() / LEAST_SWEEP_SHAPES).contains(&groups.len()).then_some(groups)
+}
+
+/// Halves the members along their widest dim, by ratio, until each part is small enough.
+fn cluster(shapes: &[Vec<f64>], members: &mut [usize], size: usize, groups: &mut Vec<Vec<usize>>) {
+    let width = |dim: usize| {
+        let values = || members.iter().map(|shape| shapes[*shape][dim] + 1.0);
+        values().fold(1.0, f64::max) / values().fold(f64::MAX, f64::min)
+    };
+    let widest = (0..shapes.first().map_or(0, Vec::len)).max_by(|a, b| width(*a).total_cmp(&width(*b)));
+    let Some(dim) = widest.filter(|_| members.len() > size) else {
+        return groups.push(members.to_vec());
+    };
+    members.sort_by(|a, b| shapes[*a][dim].total_cmp(&shapes[*b][dim]));
+    let (low, high) = members.split_at_mut(members.len().div_ceil(size) / 2 * size);
+    cluster(shapes, low, size, groups);
+    cluster(shapes, high, size, groups);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::set_aside;
+
+    #[test]
+    fn a_sweep_is_set_aside_whole() {
+        let shapes: Vec<_> = (0..2000).map(|i| vec![f64::from(i % 20), f64::from(i / 20 % 10), f64::from(i / 200)]).collect();
+        let aside = set_aside(&shapes, 0);
+        assert!(aside.chunks(20).all(|sweep| sweep.iter().all(|shape| *shape == sweep[0])));
+        assert_eq!(aside.iter().filter(|shape| **shape).count(), 14 * 20);
+    }
+
+    #[test]
+    fn scattered_shapes_are_set_aside_with_their_neighbours() {
+        let aside = set_aside(&(0..700).map(|size| vec![f64::from(size)]).collect::<Vec<_>>(), 0);
+        assert!(aside.chunks(10).all(|cluster| cluster.iter().all(|shape| *shape == cluster[0])));
+        assert_eq!(aside.iter().filter(|shape| **shape).count(), 100);
+    }
+}
