@@ -34,6 +34,8 @@ enum FormulaText {
 pub enum OpFileError {
     #[error("line {line}: {message}: `{text}`")]
     Syntax { line: usize, message: String, text: String },
+    #[error("the key {0} is missing; an op needs `name`, `dims`, `flops` and `bytes`, above any [section]")]
+    MissingKey(String),
     #[error("line {line}: bad formula for `{field}`: {cause}")]
     Formula { line: usize, field: String, cause: FormulaError },
     #[error("line {line}: {cause}")]
@@ -47,6 +49,10 @@ impl Op {
     pub fn from_toml(text: &str, is_device_column: impl Fn(&str) -> bool) -> Result<Op, OpFileError> {
         let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
         let file: OpFile = toml::from_str(text).map_err(|error| {
+            // What is absent has no line, though the parser points at the first.
+            if let Some(key) = error.message().strip_prefix("missing field ") {
+                return OpFileError::MissingKey(key.to_owned());
+            }
             let line = line_at(error.span().map_or(0, |span| span.start));
             let text = text.lines().nth(line - 1).unwrap_or_default().chars().take(200).collect();
             OpFileError::Syntax { line, message: error.message().to_owned(), text }
@@ -96,6 +102,13 @@ mod tests {
     fn features_keep_the_order_of_the_file() {
         let op = parse("bytes = '8 * n'\n[features]\nz = 'n / 2'\na = 'z + 1'").unwrap();
         assert_eq!(op.features.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>(), ["z", "a"]);
+    }
+
+    #[test]
+    fn a_missing_key_is_named_and_blames_no_line() {
+        for tail in ["", "[features]\nbytes = '8 * n'"] {
+            assert!(parse(tail).unwrap_err().starts_with("the key `bytes` is missing"));
+        }
     }
 
     #[test]
