@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use crate::output::note;
+
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
@@ -26,7 +28,7 @@ impl Failure {
             Self::BadInput(error) => (2, format!("error: {error:#}")),
             Self::NotMet(reason) => (3, reason),
         };
-        eprintln!("{message}");
+        message.lines().for_each(note);
         ExitCode::from(status)
     }
 }

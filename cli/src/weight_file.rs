@@ -12,9 +12,11 @@ use kernelfleet_selector::{LoadError, Selector};
 
 use crate::failure::{Failure, OrBadInput, Outcome};
 
+const BUILTIN: &str = "builtin";
+
 /// A path, or the word `builtin`.
 pub fn load_weights(argument: &Path) -> Outcome<WeightFile> {
-    let loaded = if argument.as_os_str() == "builtin" { Selector::builtin() } else { Selector::load(argument) };
+    let loaded = if argument.as_os_str() == BUILTIN { Selector::builtin() } else { Selector::load(argument) };
     loaded.map(Selector::into_file).map_err(|error| match error {
         LoadError::Unreadable { .. } => Failure::BadInput(error.into()),
         _ => Failure::BadInput(anyhow!("{}: {error}", argument.display())),
@@ -23,6 +25,9 @@ pub fn load_weights(argument: &Path) -> Outcome<WeightFile> {
 
 /// Refuses, before any long work, a destination that could not be written.
 pub fn check_destination(path: &Path) -> Outcome {
+    if path.as_os_str() == BUILTIN {
+        return Err(Failure::bad_input("`builtin` means the weights inside kernelfleet; name another file to write"));
+    }
     if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
         return Err(Failure::bad_input(format!("{} is a folder; name a file", path.display())));
     }
@@ -49,7 +54,8 @@ pub fn replace_file(path: &Path, bytes: &[u8]) -> Outcome {
         }
         let folder = folder_of(&path);
         std::fs::create_dir_all(folder)?;
-        let mut staged = tempfile::Builder::new().prefix(".kernelfleet").make_in(folder, |path| File::create_new(path))?;
+        let mut staged =
+            tempfile::Builder::new().prefix(".kernelfleet").make_in(folder, |path| File::create_new(path))?;
         staged.write_all(bytes)?;
         staged.as_file().sync_all()?;
         staged.persist(&path)?;
