@@ -26,6 +26,10 @@ impl Sandbox {
         std::fs::write(self.path(name), contents).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        std::fs::read(self.path(name)).unwrap()
+    }
+
     /// `line` is split at spaces.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernelfleet"));
@@ -45,6 +49,18 @@ impl Sandbox {
         let finished = self.run(line);
         assert_eq!(finished.status, 0, "`{line}` failed: {}", finished.stderr);
         finished.stdout
+    }
+
+    /// The array that a command prints with `--json`.
+    #[track_caller]
+    pub fn json_rows(&self, line: &str) -> Vec<serde_json::Value> {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    /// The object that a command prints with `--json`.
+    #[track_caller]
+    pub fn json_object(&self, line: &str) -> serde_json::Value {
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
     }
 
     /// Asserts exit status 2, with a message that holds each of `parts`.
