@@ -25,7 +25,13 @@ def kernelfleet(bin_dir, tmp_path):
     def run(*args, status=0, env=None):
         command = [bin_dir / "kernelfleet", *map(str, args)]
         done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | (env or {}), capture_output=True, text=True, timeout=600, check=False
+            command,
+            cwd=tmp_path,
+            env=os.environ | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
         )
         assert done.returncode == status, done.stderr
         return done

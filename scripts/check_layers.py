@@ -1,0 +1,64 @@
+"""Fails if a crate depends, however indirectly, on something that its job must do without.
+
+usage: python3 scripts/check_layers.py [WORKSPACE]
+"""
+
+import json
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+CUDA = ("cudarc", "cust", "nvml")
+
+# By folder. A name also stands for its family: `polars` covers `polars-arrow`.
+NEVER_DEPENDS_ON: dict[str, tuple[str, ...]] = {
+    "ops": ("kernelfleet",),
+    "selector": ("tokio", "polars", "linfa", *CUDA),
+    "kernels": ("tokio", "polars", "linfa"),
+    "proto": (),
+    "agent": ("polars", "linfa"),
+    "corpus": ("tonic", "linfa"),
+    "coordinator": ("kernelfleet-trainer",),
+    "trainer": ("tonic", *CUDA),
+    "cli": (),
+}
+
+
+def cargo(workspace: Path, *arguments: str) -> str:
+    command = ["cargo", *arguments, "--locked"]
+    return subprocess.run(command, cwd=workspace, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def dependency_chains(workspace: Path, package: str) -> Iterator[list[str]]:
+    """A path from the package to each crate that it builds with, given all its own features and no other member's."""
+    options = ["--all-features", "--edges=normal,build", "--prefix=depth", "--format= {p}", "--color=never"]
+    chain: list[str] = []
+    for line in cargo(workspace, "tree", "--package", package, *options).splitlines():
+        depth, name, *_ = line.split()
+        chain = [*chain[: int(depth)], name]
+        if len(chain) > 1:
+            yield chain
+
+
+def faults(workspace: Path) -> Iterator[str]:
+    for package in json.loads(cargo(workspace, "metadata", "--no-deps", "--format-version=1"))["packages"]:
+        folder = Path(package["manifest_path"]).parent.name
+        if folder not in NEVER_DEPENDS_ON:
+            yield f"{folder} has no rule; add one to {Path(__file__).name}"
+            continue
+        chains = sorted(dependency_chains(workspace, package["name"]), key=len)
+        for family in NEVER_DEPENDS_ON[folder]:
+            if shortest := next((chain for chain in chains if f"{chain[-1]}-".startswith(f"{family}-")), None):
+                yield f"{folder} must not depend on {family}: {' -> '.join(shortest)}"
+
+
+def main() -> None:
+    workspace = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[1]
+    if found := list(faults(workspace)):
+        sys.exit("\n".join(found))
+    print("no crate depends on what it must not")
+
+
+if __name__ == "__main__":
+    main()
