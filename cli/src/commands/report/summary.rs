@@ -1,0 +1,81 @@
+//! The tables of scores.
+
+use kernelfleet_trainer::{Contest, Summary};
+use maud::{Markup, html};
+
+use super::budget::{Budget, omission};
+use super::text::{self, percent};
+use crate::output::optional;
+
+/// Each op's contests and summaries. It shows the worst device, which a mean would hide.
+pub fn by_op(ops: &[(&[&Contest], Vec<&Summary>)]) -> Markup {
+    html! {
+        div.scroll { table {
+            tr {
+                th { "Op" } th.n { "Devices" } th.n { "Problems" }
+                th.n { "Lowest quality" } th { "on" } th.n { "Highest MAPE" } th { "on" }
+            }
+            @for (contests, summaries) in ops {
+                @let op = &contests[0].problem.op;
+                @let qualities = summaries.iter().filter_map(|summary| Some((summary.quality?, &summary.device)));
+                tr {
+                    td { a href={ "#" (op) } { (text::name(op)) } }
+                    td.n { (summaries.len()) } td.n { (contests.len()) }
+                    @if let Some((quality, device)) = qualities.min_by(|left, right| left.0.total_cmp(&right.0)) {
+                        td.n { (format!("{quality:.3}")) } td { (text::name(device)) }
+                    } @else {
+                        td.n { "no choice" } td {}
+                    }
+                    @if let Some(worst) = summaries.iter().max_by(|left, right| left.mape.total_cmp(&right.mape)) {
+                        td.n { (percent(worst.mape / 100.0)) } td { (text::name(&worst.device)) }
+                    }
+                }
+            }
+        } }
+    }
+}
+
+pub fn by_device(summaries: &[&Summary], budget: Budget) -> Markup {
+    let has_choice = summaries.iter().any(|summary| summary.choices > 0);
+    html! {
+        div.scroll { table {
+            tr {
+                th { "Device" } th.n { "Problems" } th.n { "MAPE" } th.n { "Coverage" }
+                @if has_choice {
+                    th.n { "Quality" } th.n { "5th percentile" } th.n { "Failed picks" }
+                    th.n { "Best single kernel" } th { "which is" }
+                }
+            }
+            @for summary in summaries.iter().take(budget.rows) {
+                tr {
+                    td { (text::name(&summary.device)) } td.n { (summary.problems) }
+                    td.n { (percent(summary.mape / 100.0)) } td.n { (percent(summary.coverage)) }
+                    @if has_choice {
+                        td.n { (optional(summary.quality, 3)) } td.n { (optional(summary.quality_p5, 3)) }
+                        td.n { (summary.failed_picks) } td.n { (optional(summary.best_single_quality, 3)) }
+                        td { @if let Some(kernel) = &summary.best_single_kernel { (text::name(kernel)) } }
+                    }
+                }
+            }
+        } }
+        (omission(budget.rows, summaries.len(), "devices"))
+    }
+}
+
+pub fn glossary() -> Markup {
+    html! {
+        dl {
+            dt { "Quality" }
+            dd {
+                "The best measured time over the pick's time, as a geometric mean over problems with "
+                "a choice. 1 is perfect."
+            }
+            dt { "Best single kernel" }
+            dd { "The quality of always using one kernel, chosen with hindsight: the figure to beat." }
+            dt { "MAPE" }
+            dd { "The mean absolute error of the predicted times, in percent of the measured ones." }
+            dt { "Coverage" }
+            dd { "The share of measured times inside their 90% interval. Well under 90% means too much confidence." }
+        }
+    }
+}
