@@ -38,9 +38,12 @@ pub struct SampleArgs {
 }
 
 fn parse_date(text: &str) -> Result<i64, &'static str> {
-    let time = humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")));
+    let time =
+        humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")));
     let since_epoch = time.ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    since_epoch.map(|since| since.as_micros() as i64).ok_or("expected a date such as 2026-03-01 or 2026-03-01T12:00:00Z")
+    since_epoch
+        .map(|since| since.as_micros() as i64)
+        .ok_or("expected a date such as 2026-03-01 or 2026-03-01T12:00:00Z")
 }
 
 impl SampleArgs {

@@ -12,7 +12,8 @@ impl Choice<'_> {
     pub fn explain(&self) -> Vec<String> {
         let mut lines = vec![self.reason_for_pick()];
         lines.extend(self.caveats());
-        let demoted = self.eligible.iter().filter(|it| matches!(it.standing, Standing::LikelyToFail | Standing::Unchecked(_)));
+        let demoted =
+            self.eligible.iter().filter(|it| matches!(it.standing, Standing::LikelyToFail | Standing::Unchecked(_)));
         let passed_over: Vec<String> = (demoted.map(|ranked| format!("Ranked last: {}.", self.reason(ranked))))
             .chain(self.reasons_ruled_out().map(|reason| format!("Ruled out: {reason}.")))
             .collect();
@@ -28,13 +29,18 @@ impl Choice<'_> {
         let (setting, mut lines) = (&self.setting, Vec::new());
         let section = &setting.model.section;
         if setting.new_device {
-            let known: Vec<_> = setting.sources.iter().map(|it| section.devices[it.series.device].name.as_str()).collect();
+            let known: Vec<_> =
+                setting.sources.iter().map(|it| section.devices[it.series.device].name.as_str()).collect();
             let how = match (setting.calibration(), setting.typical) {
                 (Some(_), _) => "calibrated on its own measurements",
                 (None, Some(_)) => "scaled by its specs",
                 (None, None) => "unscaled, for want of specs",
             };
-            lines.push(format!("{} was not trained on: times come from {}, {how}.", setting.device.name, known.join(", ")));
+            lines.push(format!(
+                "{} was not trained on: times come from {}, {how}.",
+                setting.device.name,
+                known.join(", ")
+            ));
         }
         if let Some(context) = setting.context.filter(|_| setting.stale).map(|context| &section.contexts[context]) {
             let (stack, method) = (&context.stack, &context.method);
@@ -42,7 +48,8 @@ impl Choice<'_> {
         }
         if let Some(borrowed) = setting.borrowed_labels() {
             let labels = section.definition.labels.iter().zip(borrowed).zip(&setting.labels);
-            let differing = labels.filter(|((_, had), asked)| had != asked).map(|((name, had), _)| format!("{name}={had}"));
+            let differing =
+                labels.filter(|((_, had), asked)| had != asked).map(|((name, had), _)| format!("{name}={had}"));
             let differing = differing.collect::<Vec<_>>().join(" ");
             lines.push(format!("These labels were not measured: times are scaled by the roofline from {differing}."));
         }

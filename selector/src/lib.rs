@@ -33,11 +33,11 @@ pub mod internal {
     pub use crate::format::{FORMAT_VERSION, WeightFile};
     pub use crate::model::bins::Bins;
     pub use crate::model::calibration::{Anchor, Calibration, Covariance, Site};
-    pub use crate::model::estimate::{Estimate, Z_90, knob};
-    pub use crate::model::features::{Feature, Placement, Subject};
+    pub use crate::model::estimate::{Estimate, Z_90};
+    pub use crate::model::features::{Feature, FeatureKind, Placement, Subject};
     pub use crate::model::forest::{BinSet, Forest, TreeNode};
     pub use crate::model::measured::{Measured, MeasuredProblem, Outcome};
-    pub use crate::model::rank::{Ranked, Standing};
+    pub use crate::model::rank::{Ranked, Standing, selection_score};
     pub use crate::model::roofline::{Peaks, Roofline, Work};
     pub use crate::model::setting::{Setting, Surroundings, has_specs};
     pub use crate::model::{Contender, Heads, OpModel};

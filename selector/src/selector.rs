@@ -43,10 +43,12 @@ impl Selector {
     pub fn select(&self, query: &Query) -> Result<Choice<'_>, SelectError> {
         let model = self.file.op(&query.op)?;
         let (dims, labels) = (query.dims.iter().cloned(), query.labels.iter().cloned());
-        let problem = Problem { op: query.op.clone(), dims: BTreeMap::from_iter(dims), labels: BTreeMap::from_iter(labels) };
+        let problem =
+            Problem { op: query.op.clone(), dims: BTreeMap::from_iter(dims), labels: BTreeMap::from_iter(labels) };
         let problem = model.op().complete(problem).map_err(|error| SelectError::BadProblem(error.to_string()))?;
         let device = &query.device;
-        let around = Surroundings { device: &device.name, specs: Some(device), stack: &query.stack, method: &query.method };
+        let around =
+            Surroundings { device: &device.name, specs: Some(device), stack: &query.stack, method: &query.method };
         Choice::new(model.setting(&around, model.labels_of(&problem))?, &problem)
     }
 

@@ -117,9 +117,13 @@ fn measured_cases(old: &WeightFile, new: &WeightFile) -> Vec<Case> {
             for measured in model.measured.problems() {
                 let problem = model.problem_of(&measured.dims, &section.variants[measured.variant as usize]);
                 let Some(problem) = translate(problem, model.op(), target.op()) else { continue };
-                let devices: BTreeSet<_> = measured.outcomes.iter().map(|it| section.contexts[it.context as usize].device).collect();
+                let devices: BTreeSet<_> =
+                    measured.outcomes.iter().map(|it| section.contexts[it.context as usize].device).collect();
                 for device in devices.into_iter().map(|device| section.devices[device].name.clone()) {
-                    cases.insert((device.clone(), problem.to_string()), Case { problem: problem.clone(), device, ..Case::default() });
+                    cases.insert(
+                        (device.clone(), problem.to_string()),
+                        Case { problem: problem.clone(), device, ..Case::default() },
+                    );
                 }
             }
         }
@@ -135,10 +139,15 @@ fn only_in(file: &WeightFile, other: &WeightFile) -> Vec<String> {
             found.push(format!("op {name}"));
             continue;
         };
-        let devices = model.section.devices.iter().filter(|it| !other.section.devices.iter().any(|known| known.answers_to(&it.name)));
+        let devices = model
+            .section
+            .devices
+            .iter()
+            .filter(|it| !other.section.devices.iter().any(|known| known.answers_to(&it.name)));
         found.extend(devices.map(|device| format!("{name} device {}", device.name)));
         let candidates = 0..model.section.candidates.len() as u32;
-        let candidates = candidates.filter(|index| other.contender(model.contender_at(*index).candidate).index.is_none());
+        let candidates =
+            candidates.filter(|index| other.contender(model.contender_at(*index).candidate).index.is_none());
         found.extend(candidates.map(|index| format!("{name} candidate {}", model.display_name(index))));
     }
     found

@@ -53,7 +53,7 @@ pub struct Summary {
     pub choices: usize,
     pub quality: Option<f64>,
     pub quality_p5: Option<f64>,
-    /// Picked with hindsight on these same problems. Where it was not measured, the next best single kernel stands in.
+    /// Picked with hindsight on these same problems. Where it did not run, the most general kernel stands in.
     pub best_single_kernel: Option<String>,
     pub best_single_quality: Option<f64>,
     pub failed_picks: usize,
@@ -107,18 +107,21 @@ fn contest(model: &OpModel, table: &Table, rows: &[Row], problems: Problems) -> 
     if !wanted {
         return None;
     }
-    let contenders: Vec<_> = rows.iter().map(|row| model.contender(&table.candidates[row.candidate as usize])).collect();
+    let contenders: Vec<_> =
+        rows.iter().map(|row| model.contender(&table.candidates[row.candidate as usize])).collect();
     let mut ranked = setting.rank(&dims, &contenders);
     // `select` can only pick what the file knows.
     ranked.sort_by_key(|ranked| contenders[ranked.position].index.is_none());
     let entry = |position: usize| {
         let contender = contenders[position];
-        let candidate = contender.index.map_or_else(|| contender.candidate.name.clone(), |index| model.display_name(index));
+        let candidate =
+            contender.index.map_or_else(|| contender.candidate.name.clone(), |index| model.display_name(index));
         Entry { candidate, measured_us: rows[position].time_us, estimate: setting.estimate(&dims, contender) }
     };
     let entries: Vec<Entry> = ranked.iter().map(|ranked| entry(ranked.position)).collect();
     let context = &table.contexts[first.context as usize];
-    let (device, stack, method) = (table.devices[context.device].name.clone(), context.stack.clone(), context.method.clone());
+    let (device, stack, method) =
+        (table.devices[context.device].name.clone(), context.stack.clone(), context.method.clone());
     Some(Contest { problem: table.problem(first), device, stack, method, entries })
 }
 
@@ -156,21 +159,66 @@ pub(crate) fn summary(contests: &[&Contest]) -> Summary {
     }
 }
 
-/// The kernel that ran on most problems and, among those, lost least; and the quality of always preferring it.
+/// The kernel that it would have been best always to use, and the quality of doing so.
+///
+/// Where a kernel did not run, the one that ran on most problems stands in for it.
 fn best_single_kernel(choices: &[&Contest]) -> Option<(String, f64)> {
-    let mut records: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
-    for contest in choices {
-        for entry in contest.entries.iter().filter(|entry| entry.measured_us.is_some()) {
-            let (runs, loss) = records.entry(&entry.candidate).or_default();
-            (*runs, *loss) = (*runs + 1, *loss - libm::log(contest.quality_of(entry)));
-        }
+    fn ran<'a>(contest: &&'a Contest) -> impl Iterator<Item = (&'a str, f64)> + use<'a> {
+        let (contest, best) = (*contest, contest.best_us());
+        contest.entries.iter().filter_map(move |it| Some((it.candidate.as_str(), libm::log(it.measured_us? / best))))
     }
-    let mut order: Vec<_> = records.into_iter().collect();
-    order.sort_by(|(_, a), (_, b)| b.0.cmp(&a.0).then(a.1.total_cmp(&b.1)));
-    let places: BTreeMap<&str, usize> = order.iter().enumerate().map(|(place, (name, _))| (*name, place)).collect();
-    let log_quality = |contest: &&Contest| {
-        let ran = contest.entries.iter().filter(|entry| entry.measured_us.is_some());
-        ran.min_by_key(|entry| places[entry.candidate.as_str()]).map(|entry| libm::log(contest.quality_of(entry)))
-    };
-    Some((order.first()?.0.to_owned(), libm::exp(mean(choices.iter().filter_map(log_quality))?)))
+    let mut records: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
+    for (name, loss) in choices.iter().flat_map(ran) {
+        let (runs, total) = records.entry(name).or_default();
+        (*runs, *total) = (*runs + 1, *total + loss);
+    }
+    let (mut fallback_loss, mut savings) = (0.0, BTreeMap::<&str, f64>::new());
+    for contest in choices {
+        let (_, fallback) = ran(contest).min_by(|(a, _), (b, _)| {
+            records[b].0.cmp(&records[a].0).then(records[a].1.total_cmp(&records[b].1)).then(a.cmp(b))
+        })?;
+        fallback_loss += fallback;
+        ran(contest).for_each(|(name, loss)| *savings.entry(name).or_default() += fallback - loss);
+    }
+    let (name, saving) =
+        savings.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(records[a.0].0.cmp(&records[b.0].0)))?;
+    Some((name.to_owned(), libm::exp((saving - fallback_loss) / choices.len() as f64)))
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelfleet_selector::Basis;
+    use kernelfleet_selector::internal::{Estimate, Work};
+
+    use super::{Contest, Entry, summarise};
+
+    /// The first is the pick, and each is predicted to take 10 us, from 5 to 20.
+    fn contest(times: &[(&str, Option<f64>)]) -> Contest {
+        let work = Work { flops: 0.0, bytes: 0.0 };
+        let estimate = Estimate { time_us: 10.0, low_us: 5.0, high_us: 20.0, basis: Basis::InRange, work };
+        let entries =
+            times.iter().map(|(name, time)| Entry { candidate: (*name).to_owned(), measured_us: *time, estimate });
+        let (problem, device, stack, method) = Default::default();
+        Contest { problem, device, stack, method, entries: entries.collect() }
+    }
+
+    #[test]
+    fn the_best_single_kernel_need_not_run_everywhere() {
+        let summary = &summarise(&[
+            contest(&[("general", Some(40.0)), ("fast", Some(10.0))]),
+            contest(&[("fast", Some(10.0)), ("general", Some(40.0))]),
+            contest(&[("narrow", Some(5.0)), ("general", Some(40.0))]),
+        ])[0];
+        assert_eq!(summary.best_single_kernel.as_deref(), Some("fast"));
+        assert!((summary.best_single_quality.unwrap() - 0.5).abs() < 1e-12);
+        assert!((summary.quality.unwrap() - 0.25f64.cbrt()).abs() < 1e-12);
+        assert_eq!((summary.mape, summary.coverage), (325.0 / 6.0, 0.5));
+    }
+
+    #[test]
+    fn picking_a_failure_is_counted() {
+        let summary = &summarise(&[contest(&[("broken", None), ("sound", Some(10.0))])])[0];
+        assert_eq!(summary.failed_picks, 1);
+        assert!((summary.quality.unwrap() - 0.1).abs() < 1e-12);
+    }
 }

@@ -46,14 +46,18 @@ pub fn gate(file: &WeightFile, tables: &Tables, rules: &GateRules<'_>) -> GateRe
     let holdout = file.provenance.holdout;
     let mut report = GateReport { passed: false, holdout, results: Vec::new(), failures: Vec::new() };
     if holdout <= 0.0 {
-        report.failures.push("no evidence: the file was trained without --holdout, so it has seen every problem".to_owned());
+        report
+            .failures
+            .push("no evidence: the file was trained without --holdout, so it has seen every problem".to_owned());
         return report;
     }
     let contests = evaluate(file, tables, Problems::HeldOut(holdout));
-    let earlier = rules.baseline.map_or_else(Vec::new, |baseline| evaluate(baseline, tables, Problems::HeldOut(holdout)));
+    let earlier =
+        rules.baseline.map_or_else(Vec::new, |baseline| evaluate(baseline, tables, Problems::HeldOut(holdout)));
     let (contests, earlier) = (by_op_and_device(&contests), by_op_and_device(&earlier));
 
-    let mut covered: Vec<_> = [file].into_iter().chain(rules.baseline).flat_map(|file| trained_on(file, tables)).collect();
+    let mut covered: Vec<_> =
+        [file].into_iter().chain(rules.baseline).flat_map(|file| trained_on(file, tables)).collect();
     covered.sort_unstable();
     covered.dedup();
     for (op, device) in covered {
@@ -110,14 +114,19 @@ fn paired<'a>(new: &[&'a Contest], old: &[&'a Contest]) -> Vec<(&'a Contest, &'a
 }
 
 fn regressions(pairs: &[(&Contest, &Contest)]) -> Vec<String> {
-    let losses: Vec<f64> = pairs.iter().filter_map(|(new, old)| Some(libm::log(old.quality()? / new.quality()?))).collect();
+    let losses: Vec<f64> =
+        pairs.iter().filter_map(|(new, old)| Some(libm::log(old.quality()? / new.quality()?))).collect();
     let error = |contest: &Contest| mean(contest.errors_percent()).unwrap_or(0.0);
     let rises: Vec<f64> = pairs.iter().map(|(new, old)| error(new) - error(old)).collect();
     let old_mape = mean(pairs.iter().map(|(_, old)| error(old))).unwrap_or(0.0);
     let slower = beyond_noise(&losses, LEAST_QUALITY_LOSS);
     let vaguer = beyond_noise(&rises, LEAST_MAPE_RISE.max(LEAST_MAPE_RISE_SHARE * old_mape));
-    let slower = slower.map(|loss| format!("regression: picks take {:.1}% longer than the baseline's", 100.0 * libm::expm1(loss)));
-    slower.into_iter().chain(vaguer.map(|rise| format!("regression: MAPE is {rise:.2} points above the baseline's"))).collect()
+    let slower = slower
+        .map(|loss| format!("regression: picks take {:.1}% longer than the baseline's", 100.0 * libm::expm1(loss)));
+    slower
+        .into_iter()
+        .chain(vaguer.map(|rise| format!("regression: MAPE is {rise:.2} points above the baseline's")))
+        .collect()
 }
 
 /// The mean change, if it is a loss that chance does not explain.

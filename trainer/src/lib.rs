@@ -15,7 +15,7 @@ mod train;
 
 pub use calibrate::{CalibrateError, Calibrated, calibrate};
 pub use data::{Dataset, Filter, Tables};
-pub use evaluate::{Contest, Entry, Problems, Summary, by_op_and_device, evaluate, summarise};
 pub use diff::{Case, Change, Diff, diff};
+pub use evaluate::{Contest, Entry, Problems, Summary, by_op_and_device, evaluate, summarise};
 pub use gate::{GateReport, GateResult, GateRules, gate};
 pub use train::{TrainError, TrainOptions, Trained, train};

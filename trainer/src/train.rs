@@ -36,12 +36,12 @@ pub enum TrainError {
 
 /// The same samples and options give the same file, on any number of threads.
 pub fn train(tables: &Tables, options: &TrainOptions<'_>) -> Result<Trained, TrainError> {
-    let (usable, skipped): (Vec<_>, Vec<_>) =
-        tables.tables.iter().partition(|table| table.has_times());
+    let (usable, skipped): (Vec<_>, Vec<_>) = tables.tables.iter().partition(|table| table.has_times());
     if usable.is_empty() {
         return Err(TrainError::NoSamples);
     }
-    let fitted = usable.par_iter().map(|table| fit_op(table, &tables.catalog, options)).collect::<Result<Vec<_>, _>>()?;
+    let fitted =
+        usable.par_iter().map(|table| fit_op(table, &tables.catalog, options)).collect::<Result<Vec<_>, _>>()?;
     let (ops, kept): (Vec<_>, Vec<usize>) = fitted.into_iter().unzip();
 
     let mut digest = Sha256::new();

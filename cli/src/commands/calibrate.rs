@@ -46,7 +46,11 @@ impl Args {
         for sample in &samples {
             if catalog.device(&sample.device).is_none() {
                 let device = specs.find(&sample.device).unwrap_or_else(|| Device::named(&sample.device));
-                catalog.devices.entry(device.name.clone()).or_insert_with(|| device.clone()).fill_from(&Device { specs: [].into(), ..device });
+                catalog
+                    .devices
+                    .entry(device.name.clone())
+                    .or_insert_with(|| device.clone())
+                    .fill_from(&Device { specs: [].into(), ..device });
             }
         }
         let mut dataset = Dataset::new(catalog, Filter::default());

@@ -8,7 +8,8 @@ use crate::output::{TextTable, note, optional, print_json};
 use crate::samples::SampleArgs;
 use crate::weight_file::load_weights;
 
-pub const SUMMARY_COLUMNS: [&str; 8] = ["op", "device", "problems", "quality", "5th pct", "best single", "MAPE %", "coverage"];
+pub const SUMMARY_COLUMNS: [&str; 8] =
+    ["op", "device", "problems", "quality", "5th pct", "best single", "MAPE %", "coverage"];
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -68,7 +68,8 @@ fn table_rows(report: &GateReport, with_baseline: bool) -> Vec<Vec<String>> {
         let (quality, mape) = (baseline.as_ref().and_then(|it| it.quality), baseline.as_ref().map(|it| it.mape));
         row(summary_cells(summary), [optional(quality, 3), optional(mape, 2)], if *passed { "pass" } else { "FAIL" })
     };
-    let header = row(SUMMARY_COLUMNS.map(str::to_owned), ["baseline quality", "baseline MAPE %"].map(str::to_owned), "result");
+    let header =
+        row(SUMMARY_COLUMNS.map(str::to_owned), ["baseline quality", "baseline MAPE %"].map(str::to_owned), "result");
     [header].into_iter().chain(report.results.iter().map(result_row)).collect()
 }
 
@@ -79,8 +80,14 @@ fn markdown(report: &GateReport, rows: &[Vec<String>]) -> String {
     }
     if !report.results.is_empty() {
         text += if report.failures.is_empty() { "" } else { "\n" };
-        let _ = writeln!(text, "Scored on the {:.1}% of problems that were kept out of training.\n", 100.0 * report.holdout);
-        let line = |cells: &Vec<String>| format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "));
+        let _ = writeln!(
+            text,
+            "Scored on the {:.1}% of problems that were kept out of training.\n",
+            100.0 * report.holdout
+        );
+        let line = |cells: &Vec<String>| {
+            format!("| {} |\n", cells.iter().map(|cell| escape(cell)).collect::<Vec<_>>().join(" | "))
+        };
         text += &line(&rows[0]);
         text += &format!("|{}\n", "---|".repeat(rows[0].len()));
         text.extend(rows[1..].iter().map(line));

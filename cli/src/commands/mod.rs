@@ -1,13 +1,13 @@
 //! One module for each command.
 
 mod agent;
+mod calibrate;
 mod campaign;
 mod coordinator;
 mod corpus;
-mod import;
-mod calibrate;
 mod eval;
 mod gate;
+mod import;
 mod predict;
 mod report;
 mod run;

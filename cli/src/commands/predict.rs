@@ -46,7 +46,8 @@ impl Args {
         let answers = answer_all(model, &table.rows, &settings);
 
         // Predicting an earlier prediction's output replaces its answers.
-        let kept: Vec<usize> = (0..table.columns.len()).filter(|it| !ADDED_COLUMNS.contains(&&*table.columns[*it])).collect();
+        let kept: Vec<usize> =
+            (0..table.columns.len()).filter(|it| !ADDED_COLUMNS.contains(&&*table.columns[*it])).collect();
         let columns = kept.iter().map(|column| table.columns[*column].clone()).chain(ADDED_COLUMNS.map(str::to_owned));
         let rows = table.rows.iter().zip(answers).map(|(query, (estimate, rank))| {
             let times = [estimate.time_us, estimate.low_us, estimate.high_us].map(|time| significant(time, 6));
@@ -75,7 +76,8 @@ impl<'m> Settings<'m> {
             let position = *known.entry((device, stack, method, &problem.labels)).or_insert(settings.distinct.len());
             if position == settings.distinct.len() {
                 let specs = specs.find(device);
-                let setting = model.setting(&Surroundings { device, specs: specs.as_ref(), stack, method }, model.labels_of(problem));
+                let setting = model
+                    .setting(&Surroundings { device, specs: specs.as_ref(), stack, method }, model.labels_of(problem));
                 let located = |error| Failure::bad_input(format!("{}: row {row}: {error}", path.display()));
                 settings.distinct.push(setting.map_err(located)?);
             }
@@ -105,7 +107,8 @@ fn answer_all(model: &OpModel, rows: &[Query], settings: &Settings<'_>) -> Vec<(
         parts.sort_by(|a, b| a[0].1.time_us.total_cmp(&b[0].1.time_us));
         parts.into_iter().flatten().zip(1..).map(|((row, estimate), rank)| (row, (estimate, rank))).collect::<Vec<_>>()
     };
-    let mut answers: Vec<_> = contests.into_values().collect::<Vec<_>>().into_par_iter().flat_map_iter(answer).collect();
+    let mut answers: Vec<_> =
+        contests.into_values().collect::<Vec<_>>().into_par_iter().flat_map_iter(answer).collect();
     answers.sort_unstable_by_key(|(row, _)| *row);
     answers.into_iter().map(|(_, answer)| answer).collect()
 }

@@ -43,7 +43,9 @@ pub struct Args {
 }
 
 fn parse_field(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected NAME=VALUE, such as m=1")
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE, such as m=1")
 }
 
 #[derive(Serialize)]
@@ -74,7 +76,8 @@ impl Args {
         let choice = Choice::new(model.setting(&around, model.labels_of(&problem)).or_bad_input()?, &problem)?;
 
         let predictions = [choice.pick()].into_iter().chain(choice.runners_up()).take(self.top.get());
-        let mut lines: Vec<Line<'_>> = predictions.zip(1..).map(|(prediction, rank)| line(model, &prediction, rank)).collect();
+        let mut lines: Vec<Line<'_>> =
+            predictions.zip(1..).map(|(prediction, rank)| line(model, &prediction, rank)).collect();
         if self.explain {
             lines[0].explanation = choice.explain();
         } else {

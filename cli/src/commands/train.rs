@@ -42,7 +42,10 @@ pub struct Args {
 }
 
 fn parse_share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..1.0).contains(share)).ok_or("expected a share from 0 to below 1, such as 0.1")
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..1.0).contains(share))
+        .ok_or("expected a share from 0 to below 1, such as 0.1")
 }
 
 impl Args {

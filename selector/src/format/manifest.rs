@@ -47,6 +47,8 @@ pub struct OpSection {
     pub contexts: Vec<Context>,
     pub series: Vec<Series>,
     pub vocabulary: Vocabulary,
+    /// What the trees' feature numbers stand for. A reader derives the same list, or refuses the file.
+    pub features: Vec<String>,
     /// Half the width, in log time, of a 90% interval inside the measured range.
     pub half_width: f64,
     pub evaluation: Evaluation,
@@ -146,7 +148,8 @@ impl OpSection {
             ensure(context.device < self.devices.len() && context.noise >= 0.0, "a context is invalid")?;
         }
         for series in &self.series {
-            let candidates_exist = series.ran.iter().chain(&series.failed).all(|c| (*c as usize) < self.candidates.len());
+            let candidates_exist =
+                series.ran.iter().chain(&series.failed).all(|c| (*c as usize) < self.candidates.len());
             let trained = self.contexts.iter().any(|context| context.device == series.device && context.rows > 0);
             let fits = series.variant < self.variants.len() && series.ranges.len() == op.dims.len() + 2;
             ensure(candidates_exist && trained && fits, "a series does not fit its op")?;

@@ -44,7 +44,8 @@ pub struct Covariance {
 impl Covariance {
     pub fn between(&self, left: &Site, right: &Site) -> f64 {
         let dot = |left: &[f64], right: &[f64]| left.iter().zip(right).map(|(left, right)| left * right).sum::<f64>();
-        let gaps = left.place.iter().zip(&right.place).zip(&self.inverse_lengths).map(|((l, r), scale)| (l - r) * scale);
+        let gaps =
+            left.place.iter().zip(&right.place).zip(&self.inverse_lengths).map(|((l, r), scale)| (l - r) * scale);
         let closeness = libm::exp(-0.5 * gaps.map(|gap| gap * gap).sum::<f64>());
         let same_kernel = left.candidate == right.candidate && left.variant == right.variant;
         self.level

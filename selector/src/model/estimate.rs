@@ -9,11 +9,6 @@ use super::roofline::Work;
 use super::setting::{Setting, Source, Surroundings, has_specs};
 use crate::Basis;
 
-pub fn knob(name: &'static str, default: f64) -> f64 {
-    static K: std::sync::LazyLock<std::collections::HashMap<String, f64>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k, v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect());
-    K.get(name).copied().unwrap_or(default)
-}
-
 /// Standard deviations on each side of a 90% interval.
 pub const Z_90: f64 = 1.645;
 
@@ -26,6 +21,14 @@ const NO_SPECS_DOUBT: f64 = 0.8;
 const NEW_LABEL_DOUBT: f64 = 0.4;
 const NEW_CANDIDATE_DOUBT: f64 = 0.3;
 const OTHER_STACK_DOUBT: f64 = 0.1;
+
+/// The portable head's say on a new device; the known devices' own curves have the rest.
+const PORTABLE_SHARE: f64 = 0.75;
+/// The most, in log time, by which doubt lowers a prediction.
+const MAX_SHRINKAGE: f64 = 0.25;
+
+/// Beyond the largest measured work, a slowdown that the trees found fades as this power of the ratio.
+const FADE_POWER: f64 = 0.45;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
@@ -84,7 +87,8 @@ impl Setting<'_> {
 
     /// What was measured on this very problem, the pick first.
     pub fn outcomes(&self, dims: &[f64]) -> impl Iterator<Item = Outcome> + '_ {
-        let found = self.variant.zip(self.context).map(|(variant, context)| self.model.measured.find(dims, variant, context));
+        let found =
+            self.variant.zip(self.context).map(|(variant, context)| self.model.measured.find(dims, variant, context));
         found.into_iter().flatten()
     }
 
@@ -140,14 +144,15 @@ impl Setting<'_> {
         let portable = self.typical.zip(self.model.heads.portable.as_ref()).map(|(typical, head)| {
             typical.log_time(work) + head.predict(&self.binned(query, &self.sources[0], contender.index).0)
         });
-        let share = knob("PORTABLE", 0.5);
-        let centre = portable.map_or(borrowed, |portable| share * portable + (1.0 - share) * borrowed);
+        let centre =
+            portable.map_or(borrowed, |portable| PORTABLE_SHARE * portable + (1.0 - PORTABLE_SHARE) * borrowed);
         let disagreement = mean(&|curve| (curve.log_time - centre) * (curve.log_time - centre));
-        let comparable = has_specs(&self.device) && has_specs(&self.model.section.devices[self.sources[0].series.device]);
+        let comparable =
+            has_specs(&self.device) && has_specs(&self.model.section.devices[self.sources[0].series.device]);
         let doubt = if comparable { NEW_DEVICE_DOUBT } else { NO_SPECS_DOUBT };
         let variance = disagreement + doubt * doubt;
         // For a log-normal time, the guess with the least relative error lies one variance below the median.
-        let log_time = centre - (knob("SHRINK", 1.0) * disagreement + knob("SHRINK0", 1.0) * NEW_DEVICE_DOUBT * NEW_DEVICE_DOUBT).min(knob("SHRINKMAX", 0.25));
+        let log_time = centre - (disagreement + NEW_DEVICE_DOUBT * NEW_DEVICE_DOUBT).min(MAX_SHRINKAGE);
         let half_width = libm::hypot(mean(&|curve| curve.half_width), Z_90 * libm::sqrt(variance));
         let opinions = curves.iter().map(|curve| curve.log_time).chain(portable).collect();
         Prior { curve: Curve { log_time, half_width, outside: mean(&|curve| curve.outside) }, opinions }
@@ -158,26 +163,34 @@ impl Setting<'_> {
         let (bins, source_work) = self.binned(&self.as_source(source, query), source, contender.index);
         let predict = |head: &Option<Forest>| head.as_ref().map_or(0.0, |forest| forest.predict(&bins));
         let values = query.dims.iter().copied().chain([source_work.flops, source_work.bytes]);
-        let beyond = |value: f64, limit: f64| if value > limit { libm::log((value + 1.0) / (limit + 1.0)) } else { 0.0 };
+        let beyond =
+            |value: f64, limit: f64| if value > limit { libm::log((value + 1.0) / (limit + 1.0)) } else { 0.0 };
         let gaps = values.zip(&series.ranges).map(|(value, (low, high))| beyond(value, *high).max(beyond(*low, value)));
         let outside = gaps.fold(0.0, f64::max);
 
         let [.., (_, most_flops), (_, most_bytes)] = series.ranges[..] else { unreachable!("validated on loading") };
-        let larger = beyond(source_work.bytes, most_bytes).max(knob("FLOPFADE", 1.0) * beyond(source_work.flops, most_flops));
+        let larger = beyond(source_work.bytes, most_bytes).max(beyond(source_work.flops, most_flops));
         let mut correction = predict(&model.heads.time);
         if correction > 0.0 {
             // What slows a kernel below its roofline, such as idle SMs, matters less as the problem grows.
-            correction *= libm::exp(-knob("FADE", 0.6) * larger);
+            correction *= libm::exp(-FADE_POWER * larger);
         }
         let moved = source.moved.map_or(0.0, |moved| moved.log_time(work) - series.roofline.log_time(source_work));
-        let base = series.roofline_of(contender.index).log_time(source_work) + model.section.contexts[source.context].offset;
+        let base =
+            series.roofline_of(contender.index).log_time(source_work) + model.section.contexts[source.context].offset;
         let in_range = model.section.half_width * libm::exp(predict(&model.heads.spread));
-        Curve { log_time: base + correction + moved, half_width: libm::hypot(in_range, self.reach(outside, source)), outside }
+        Curve {
+            log_time: base + correction + moved,
+            half_width: libm::hypot(in_range, self.reach(outside, source)),
+            outside,
+        }
     }
 
     /// Past the measured range the trees know less and less, until only the roofline is left.
     fn reach(&self, outside: f64, source: &Source<'_>) -> f64 {
-        Z_90 * source.series.misfit * (1.0 - libm::exp(-knob("REACH", 0.7) * outside)) + knob("REACH0", 0.02) * outside
+        /// Even a roofline that fits perfectly may bend further out. For each unit of log distance.
+        const DRIFT: f64 = 0.02;
+        Z_90 * source.series.misfit * (1.0 - libm::exp(-outside)) + DRIFT * outside
     }
 
     fn site(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, prior: Prior) -> Site {
@@ -192,7 +205,8 @@ impl Setting<'_> {
         let (time, compute, memory) = (roofline.time_us(work), roofline.compute_us(work), roofline.memory_us(work));
         let launch = roofline.launch_us / time;
         let computing = compute * compute / (compute * compute + memory * memory).max(f64::MIN_POSITIVE);
-        let place = [time, (work.flops + 1.0) / (work.bytes + 1.0)].into_iter().chain(query.dims.iter().map(|dim| dim + 1.0));
+        let place =
+            [time, (work.flops + 1.0) / (work.bytes + 1.0)].into_iter().chain(query.dims.iter().map(|dim| dim + 1.0));
         Site {
             curves: opinions.iter().map(|opinion| opinion - prior.curve.log_time).collect(),
             shares: [launch, (1.0 - launch) * computing, (1.0 - launch) * (1.0 - computing)],
@@ -206,4 +220,3 @@ impl Setting<'_> {
 fn bounded(log_time: f64) -> f64 {
     if log_time.is_nan() { MAX_LOG_TIME } else { log_time.clamp(-MAX_LOG_TIME, MAX_LOG_TIME) }
 }
-

@@ -8,18 +8,26 @@ use crate::format::manifest::{OpSection, Series};
 /// Ops with more dims than this get no feature for each pair of dims: the pairs would crowd out the rest.
 const MAX_PAIRED_DIMS: usize = 6;
 
-/// No kernel cares about alignment beyond 2^10 elements.
-const MAX_ALIGNMENT_BITS: u32 = 10;
+/// Vector loads and tensor cores care about multiples of up to 16. Tile sizes are for an op's own features.
+const MAX_ALIGNMENT_BITS: u32 = 4;
 
 #[derive(Clone, Debug)]
 pub struct Feature {
     pub name: String,
-    /// Its value is a code from 1 to 255, or 0 for "none of those known".
-    pub categorical: bool,
+    pub kind: FeatureKind,
     /// It has a value on a device that was never measured.
     pub portable: bool,
-    /// A second copy of a dim, whose bins start halfway through the first's: finely swept dims need more than 256.
-    pub staggered: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FeatureKind {
+    Number,
+    /// One dim over another.
+    Ratio,
+    /// A second copy of a dim, binned between the cuts of the first: a finely swept dim needs more than 256 bins.
+    Staggered,
+    /// A code from 1 to 255, or 0 for "none of those known".
+    Category,
 }
 
 /// The inputs of an op's formulas.
@@ -65,19 +73,20 @@ impl Layout {
             names.push(name.to_owned());
         }
         names.extend(op.dims.iter().map(|dim| format!("alignment({dim})")));
-        for (first, second) in pairs(op.dims.len()) {
-            names.extend(["*", "/"].map(|sign| format!("{} {sign} {}", op.dims[first], op.dims[second])));
-        }
-        names.extend(SPEC_TERMS.map(str::to_owned));
+        let paired = |sign| {
+            pairs(op.dims.len()).map(move |(left, right)| format!("{} {sign} {}", op.dims[left], op.dims[right]))
+        };
+        names.extend(paired('*').chain(SPEC_TERMS.map(str::to_owned)));
 
-        let feature = |categorical, portable| move |name: String| Feature { name, categorical, portable, staggered: false };
-        let mut features: Vec<_> = names.into_iter().map(feature(false, true)).collect();
-        features.extend(op.dims.iter().map(|dim| Feature { staggered: true, ..feature(false, true)(dim.clone()) }));
-        features.extend(FITTED_TERMS.map(str::to_owned).map(feature(false, false)));
-        features.extend(["device", "stack", "method"].map(str::to_owned).map(feature(true, false)));
+        let feature = |kind, portable| move |name: String| Feature { name, kind, portable };
+        let mut features: Vec<_> = names.into_iter().map(feature(FeatureKind::Number, true)).collect();
+        features.extend(paired('/').map(feature(FeatureKind::Ratio, true)));
+        features.extend(op.dims.iter().cloned().map(feature(FeatureKind::Staggered, true)));
+        features.extend(FITTED_TERMS.map(str::to_owned).map(feature(FeatureKind::Number, false)));
+        features.extend(["device", "stack", "method"].map(str::to_owned).map(feature(FeatureKind::Category, false)));
         let text_params = vocabulary.text_params.keys().map(|param| format!("param_{param}"));
         let identities = op.labels.iter().cloned().chain(text_params).chain(["candidate".to_owned()]);
-        features.extend(identities.map(feature(true, true)));
+        features.extend(identities.map(feature(FeatureKind::Category, true)));
         Self { features, sized_labels, dtype_label: op.labels.iter().position(|label| label == "dtype"), formulas }
     }
 
@@ -97,11 +106,10 @@ impl Layout {
     pub fn fill(&self, section: &OpSection, subject: &Subject<'_>, at: &Placement<'_>, out: &mut Vec<f32>) -> Work {
         let (mut values, work) = self.evaluate(section, subject, self.formulas.len());
         let dims = subject.dims;
-        values.extend(dims.iter().map(|dim| f64::from((*dim as u64).trailing_zeros().min(super::estimate::knob("ALIGN", MAX_ALIGNMENT_BITS as f64) as u32))));
-        for (first, second) in pairs(dims.len()) {
-            values.extend([dims[first] * dims[second], dims[first] / dims[second]]);
-        }
+        values.extend(dims.iter().map(|dim| f64::from((*dim as u64).trailing_zeros().min(MAX_ALIGNMENT_BITS))));
+        values.extend(pairs(dims.len()).map(|(left, right)| dims[left] * dims[right]));
         values.extend(spec_terms(work, Peaks::of(subject.device, self.dtype(subject.labels))));
+        values.extend(pairs(dims.len()).map(|(left, right)| dims[left] / dims[right]));
         values.extend(dims);
         values.extend(fitted_terms(work, at));
 
@@ -154,7 +162,14 @@ const SPEC_TERMS: [&str; 6] =
 fn spec_terms(work: Work, peaks: Peaks) -> [f64; SPEC_TERMS.len()] {
     let over = |amount: f64, peak: Option<f64>| amount / peak.unwrap_or(f64::NAN);
     let (compute, memory) = (over(work.flops, peaks.flops_per_us), over(work.bytes, peaks.bytes_per_us));
-    [work.flops / work.bytes, compute, memory, compute.max(memory), compute / memory, over(work.bytes, peaks.cache_bytes)]
+    [
+        work.flops / work.bytes,
+        compute,
+        memory,
+        compute.max(memory),
+        compute / memory,
+        over(work.bytes, peaks.cache_bytes),
+    ]
 }
 
 const FITTED_TERMS: [&str; 3] = ["roofline time", "candidate's / device's roofline", "outdated revision"];

@@ -10,7 +10,7 @@ pub struct BinSet([u64; 4]);
 
 impl BinSet {
     pub fn above(threshold: u8) -> Self {
-        (threshold..u8::MAX).map(|bin| bin + 1).collect()
+        Self([0, 64, 128, 192].map(|first| u64::MAX.unbounded_shl((u32::from(threshold) + 1).saturating_sub(first))))
     }
 
     pub fn contains(&self, bin: u8) -> bool {
@@ -31,9 +31,15 @@ impl FromIterator<u8> for BinSet {
 pub enum TreeNode {
     Leaf(f32),
     /// Goes right if the feature's bin is above the threshold.
-    Above { feature: u16, threshold: u8 },
+    Above {
+        feature: u16,
+        threshold: u8,
+    },
     /// Goes right if the feature's bin is in the set.
-    Among { feature: u16, set: BinSet },
+    Among {
+        feature: u16,
+        set: BinSet,
+    },
 }
 
 /// The stored form, which is also what the trainer builds.

@@ -100,13 +100,15 @@ impl Measured {
     }
 
     fn position(&self, dims: &[f64], variant: usize) -> Option<usize> {
-        let codes = self.values.iter().zip(dims).map(|(values, dim)| values.binary_search_by(|v| v.total_cmp(dim)).ok());
+        let codes =
+            self.values.iter().zip(dims).map(|(values, dim)| values.binary_search_by(|v| v.total_cmp(dim)).ok());
         let mut found = 0..self.ends.len();
         for (column, code) in self.keys.iter().zip(codes.chain([Some(variant)])) {
             let code = code? as u32;
             if let Some(column) = column.get(found.clone()).filter(|_| !column.is_empty()) {
                 let start = found.start;
-                found = start + column.partition_point(|key| *key < code)..start + column.partition_point(|key| *key <= code);
+                found = start + column.partition_point(|key| *key < code)
+                    ..start + column.partition_point(|key| *key <= code);
             } else if code != 0 {
                 return None;
             }

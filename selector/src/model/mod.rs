@@ -17,6 +17,7 @@ use self::features::Layout;
 use self::forest::Forest;
 use self::measured::Measured;
 use crate::LoadError;
+use crate::error::ensure;
 use crate::format::manifest::OpSection;
 use crate::format::{TensorReader, TensorWriter};
 
@@ -67,9 +68,11 @@ pub struct Contender<'a> {
 
 impl OpModel {
     /// A model with no trees and no measured problems yet.
-    pub fn new(section: OpSection) -> Self {
+    pub fn new(mut section: OpSection) -> Self {
+        let layout = Layout::new(&section);
+        section.features = layout.features().iter().map(|feature| feature.name.clone()).collect();
         let measured = Measured::new(section.definition.dims.len(), Vec::new(), false);
-        Self { layout: Layout::new(&section), section, bins: Bins::default(), heads: Heads::default(), measured }
+        Self { layout, section, bins: Bins::default(), heads: Heads::default(), measured }
     }
 
     pub fn op(&self) -> &Op {
@@ -135,6 +138,8 @@ impl OpModel {
         section.validate()?;
         let (name, layout) = (&section.definition.name, Layout::new(&section));
         let features = layout.features().len();
+        let names = layout.features().iter().map(|feature| &feature.name);
+        ensure(names.eq(&section.features), "its features are not those of its op")?;
         let forest = |head: &str| Forest::read(&format!("{name}/{head}"), reader, features);
         let heads = Heads {
             time: forest("time")?,

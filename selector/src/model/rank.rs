@@ -8,6 +8,11 @@ use super::Contender;
 use super::measured::Outcome;
 use super::setting::Setting;
 
+/// How many candidates, within what score of the leader, the time head is asked about, and its weight beside the score.
+const FINALISTS: usize = 4;
+const CLOSE_CALL: f64 = 0.15;
+const TIME_VOTE: f64 = 0.5;
+
 /// Where a candidate stands on one problem, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing<'m> {
@@ -28,8 +33,15 @@ pub struct Ranked<'m> {
     /// The candidate's place in the list that was ranked.
     pub position: usize,
     pub standing: Standing<'m>,
-    /// Lower is better; about the log of its slowdown against the best.
+    /// Lower is better. See [`selection_score`].
     pub score: f64,
+}
+
+/// What the selection head predicts, from log(time / best time): the share of quality lost.
+///
+/// It levels off, so that trees spend their leaves on close calls rather than on how badly the losers lose.
+pub fn selection_score(log_slowdown: f64) -> f64 {
+    -libm::expm1(-log_slowdown)
 }
 
 impl Standing<'_> {
@@ -55,7 +67,9 @@ impl fmt::Display for Standing<'_> {
             Self::MeasuredPick => write!(formatter, "was measured on this problem"),
             Self::Runs => write!(formatter, "can run"),
             Self::LikelyToFail => write!(formatter, "failed on similar problems"),
-            Self::Unchecked(constraint) => write!(formatter, "needs `{constraint}`, which cannot be checked on this device"),
+            Self::Unchecked(constraint) => {
+                write!(formatter, "needs `{constraint}`, which cannot be checked on this device")
+            }
             Self::NeverRanHere => write!(formatter, "was never measured on this device with these labels"),
             Self::AlwaysFailedHere => write!(formatter, "always failed on this device with these labels"),
             Self::FailedOnThisProblem => write!(formatter, "failed on this problem"),
@@ -69,7 +83,11 @@ impl<'m> Setting<'m> {
     /// Every candidate of the weight file, best first. A position is the candidate's index.
     pub fn rank_all(&self, dims: &[f64]) -> Vec<Ranked<'m>> {
         let all = 0..self.model.section.candidates.len() as u32;
-        self.rank_where(dims, &all.map(|index| self.model.contender_at(index)).collect::<Vec<_>>(), Standing::is_eligible)
+        self.rank_where(
+            dims,
+            &all.map(|index| self.model.contender_at(index)).collect::<Vec<_>>(),
+            Standing::is_eligible,
+        )
     }
 
     /// Best first, with those that are ruled out last.
@@ -94,7 +112,7 @@ impl<'m> Setting<'m> {
                 Some(outcome) if Some(outcome) == pick => (Standing::MeasuredPick, 0.0),
                 Some(Outcome { time_us: Some(time), .. }) => {
                     let best = pick.and_then(|pick| pick.time_us).unwrap_or(time);
-                    (Standing::Runs, libm::log(f64::from(time) / f64::from(best)))
+                    (Standing::Runs, selection_score(libm::log(f64::from(time) / f64::from(best))))
                 }
                 None => match self.standing(&problem, *contender) {
                     standing if needs_score(&standing) => self.scored(dims, *contender, standing),
@@ -104,8 +122,27 @@ impl<'m> Setting<'m> {
             Ranked { position, standing, score }
         };
         let mut ranked: Vec<_> = contenders.iter().enumerate().map(judge).collect();
-        ranked.sort_by(|left, right| left.standing.tier().cmp(&right.standing.tier()).then(left.score.total_cmp(&right.score)));
+        ranked.sort_by(|left, right| {
+            left.standing.tier().cmp(&right.standing.tier()).then(left.score.total_cmp(&right.score))
+        });
+        if pick.is_none_or(|pick| pick.time_us.is_none()) && self.model.heads.selection.is_some() {
+            self.settle_close_call(dims, contenders, &mut ranked);
+        }
         ranked
+    }
+
+    /// The two heads err differently, so the time head, which costs more, gets a vote among the leaders.
+    fn settle_close_call(&self, dims: &[f64], contenders: &[Contender<'_>], ranked: &mut [Ranked<'m>]) {
+        let Some(&leader) = ranked.first() else { return };
+        let is_close = |it: &&Ranked<'_>| it.standing == Standing::Runs && it.score <= leader.score + CLOSE_CALL;
+        let count = ranked.iter().take(FINALISTS).take_while(is_close).count();
+        if count > 1 {
+            let log_time = |it: &Ranked<'_>| libm::log(self.estimate(dims, contenders[it.position]).time_us);
+            let mut finalists: Vec<_> =
+                ranked[..count].iter().map(|it| (it.score + TIME_VOTE * log_time(it), *it)).collect();
+            finalists.sort_by(|left, right| left.0.total_cmp(&right.0));
+            ranked.iter_mut().zip(finalists).for_each(|(place, (_, finalist))| *place = finalist);
+        }
     }
 
     fn standing(&self, problem: &Problem, contender: Contender<'_>) -> Standing<'m> {
@@ -148,8 +185,10 @@ impl<'m> Setting<'m> {
         }
         let score = match (&heads.selection, self.calibration()) {
             (None, _) => libm::log(self.estimate(dims, contender).time_us),
-            (Some(_), None) => score / total + super::estimate::knob("BLEND", 0.0) * if super::estimate::knob("BLEND", 0.0) > 0.0 { libm::log(self.estimate(dims, contender).time_us) } else { 0.0 },
-            (Some(_), Some(calibration)) => score / total + calibration.correction(&self.calibration_input(dims, contender).1),
+            (Some(_), None) => score / total,
+            (Some(_), Some(calibration)) => {
+                score / total + calibration.correction(&self.calibration_input(dims, contender).1)
+            }
         };
         (if standing == Standing::Runs && risk / total > 0.5 { Standing::LikelyToFail } else { standing }, score)
     }

@@ -1,6 +1,9 @@
 use kernelfleet_ops::{Device, dtype_bytes, peak_rate_column};
 use serde::{Deserialize, Serialize};
 
+/// A kernel that reaches this share of the bandwidth waits for nothing but memory.
+const MEMORY_BOUND_EFFICIENCY: f64 = 0.7;
+
 /// The work in one launch. A term that its formula cannot give is zero.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Work {
@@ -77,9 +80,15 @@ impl Roofline {
             let device = proxies.find_map(|spec| ratio(positive_spec(to, spec), positive_spec(from, spec)));
             device.unwrap_or(1.0) * ratio(dtype_bytes(from_dtype), dtype_bytes(to_dtype)).unwrap_or(1.0)
         });
+        let memory = old.bytes_per_us.zip(new.bytes_per_us).map_or(1.0, |(old, new)| {
+            // A kernel far below the bandwidth partly waits for its SMs, and that part scales with them instead.
+            let bound = (self.bytes_per_us / (MEMORY_BOUND_EFFICIENCY * old)).min(1.0);
+            let processors = ratio(positive_spec(to, "sm_count"), positive_spec(from, "sm_count")).unwrap_or(new / old);
+            1.0 / (bound * old / new + (1.0 - bound) / processors)
+        });
         Self {
             flops_per_us: self.flops_per_us * compute,
-            bytes_per_us: self.bytes_per_us * ratio(new.bytes_per_us, old.bytes_per_us).unwrap_or(1.0),
+            bytes_per_us: self.bytes_per_us * memory,
             cache_bytes: new.cache_bytes.unwrap_or(self.cache_bytes),
             ..*self
         }

@@ -112,7 +112,8 @@ impl OpModel {
     /// The device's series with these labels or, failing that, with the most similar.
     fn nearest_series(&self, device: usize, labels: &[String]) -> Option<&Series> {
         let distance = |series: &Series| -> f64 {
-            let differing = self.section.variants[series.variant].iter().zip(labels).filter(|(had, asked)| had != asked);
+            let differing =
+                self.section.variants[series.variant].iter().zip(labels).filter(|(had, asked)| had != asked);
             let width_gap = |had, asked| Some(libm::log2(dtype_bytes(had)? / dtype_bytes(asked)?).abs());
             differing.map(|(had, asked)| 1.0 + width_gap(had, asked).unwrap_or(1.0)).sum()
         };
@@ -132,23 +133,25 @@ impl OpModel {
         labels: &[String],
         around: &Surroundings<'_>,
     ) -> Option<Source<'m>> {
-        let own = self.section.devices[series.device].name == device.name && self.section.variants[series.variant] == labels;
+        let own =
+            self.section.devices[series.device].name == device.name && self.section.variants[series.variant] == labels;
         let context = self.best_context(series.device, around, |context| context.rows > 0)?;
-        Some(Source { context, series, moved: (!own).then(|| self.moved_roofline(series, device, labels)), weight: 1.0 })
+        Some(Source {
+            context,
+            series,
+            moved: (!own).then(|| self.moved_roofline(series, device, labels)),
+            weight: 1.0,
+        })
     }
 
-    /// Known devices, weighted by how near their specs are. A family shares one vote.
+    /// Known devices, weighted by how near their specs are.
     pub(crate) fn donors(&self, device: &Device, labels: &[String], around: &Surroundings<'_>) -> Vec<Source<'_>> {
         let devices = &self.section.devices;
         let series = (0..devices.len()).filter_map(|known| self.nearest_series(known, labels));
         let mut donors: Vec<_> = series.filter_map(|series| self.source(series, device, labels, around)).collect();
         prefer(&mut donors, |donor| self.section.variants[donor.series.variant] == labels);
         prefer(&mut donors, |donor| has_specs(&devices[donor.series.device]) || !has_specs(device));
-        let families: Vec<&str> = donors.iter().map(|donor| devices[donor.series.device].family.as_str()).collect();
-        for (donor, family) in donors.iter_mut().zip(&families) {
-            let relatives = families.iter().filter(|other| *other == family && !family.is_empty()).count();
-            donor.weight = nearness(&devices[donor.series.device], device) / relatives.max(1) as f64;
-        }
+        donors.iter_mut().for_each(|donor| donor.weight = nearness(&devices[donor.series.device], device));
         donors.sort_by(|left, right| right.weight.total_cmp(&left.weight));
         donors.truncate(MAX_DONORS);
         let total: f64 = donors.iter().map(|donor| donor.weight).sum();
@@ -160,7 +163,8 @@ impl OpModel {
 impl<'m> Setting<'m> {
     /// The labels that stand in for those asked for, if those were not measured.
     pub fn borrowed_labels(&self) -> Option<&'m [String]> {
-        Some(self.model.section.variants[self.sources[0].series.variant].as_slice()).filter(|labels| *labels != self.labels)
+        Some(self.model.section.variants[self.sources[0].series.variant].as_slice())
+            .filter(|labels| *labels != self.labels)
     }
 
     pub(crate) fn calibration(&self) -> Option<&'m Calibration> {
@@ -170,7 +174,11 @@ impl<'m> Setting<'m> {
     /// The query as the trees must see it: on the source's device and with its labels.
     pub(crate) fn as_source<'a>(&'a self, source: &Source<'m>, query: &Subject<'a>) -> Subject<'a> {
         let section = &self.model.section;
-        Subject { labels: &section.variants[source.series.variant], device: &section.devices[source.series.device], ..*query }
+        Subject {
+            labels: &section.variants[source.series.variant],
+            device: &section.devices[source.series.device],
+            ..*query
+        }
     }
 }
 

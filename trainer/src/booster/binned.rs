@@ -1,6 +1,6 @@
 //! Rows of features, one byte each.
 
-use kernelfleet_selector::internal::{Bins, Feature};
+use kernelfleet_selector::internal::{Bins, Feature, FeatureKind};
 use rayon::prelude::*;
 
 use crate::stats::thinned;
@@ -29,9 +29,9 @@ impl BinnedRows {
             fill(row, &mut values);
             sampled.iter_mut().zip(&values).for_each(|(column, value)| column.push(*value));
         }
-        let cuts = sampled.into_par_iter().zip(features).map(|(values, feature)| match feature.categorical {
-            true => (1..=Bins::MAX_CUTS).map(|code| code as f32).collect(),
-            false => numeric_cuts(values, feature.staggered),
+        let cuts = sampled.into_par_iter().zip(features).map(|(values, feature)| match feature.kind {
+            FeatureKind::Category => (1..=Bins::MAX_CUTS).map(|code| code as f32).collect(),
+            kind => numeric_cuts(values, kind == FeatureKind::Staggered),
         });
         let mut bins = Bins { cuts: cuts.collect() };
         let mut rows = vec![0; count * features.len()];
@@ -42,7 +42,7 @@ impl BinnedRows {
         let column = |(index, feature): (usize, &Feature)| {
             let bins: Vec<u8> = rows.iter().skip(index).step_by(features.len()).copied().collect();
             let width = bins.iter().max().map_or(1, |highest| usize::from(*highest) + 1);
-            Column { bins, width, categorical: feature.categorical }
+            Column { bins, width, categorical: feature.kind == FeatureKind::Category }
         };
         let columns: Vec<Column> = features.iter().enumerate().map(column).collect();
         bins.cuts.iter_mut().zip(&columns).for_each(|(cuts, column)| cuts.truncate(column.width));
@@ -89,7 +89,7 @@ fn numeric_cuts(mut values: Vec<f32>, staggered: bool) -> Vec<f32> {
     let runs: Vec<&[f32]> = values.chunk_by(|a, b| a == b).collect();
     let gap = |pair: &[&[f32]]| f64::from(libm::logf(pair[1][0] / pair[0][0]).abs().min(1.0));
     let all_gaps = runs.windows(2).map(gap).sum::<f64>().max(f64::MIN_POSITIVE);
-    let size = |pair: &[&[f32]]| pair[0].len() as f64 / values.len() as f64 + kernelfleet_selector::internal::knob("GAP", 1.0) * gap(pair) / all_gaps;
+    let size = |pair: &[&[f32]]| pair[0].len() as f64 / values.len() as f64 + gap(pair) / all_gaps;
     let budget = Bins::MAX_CUTS - cuts.len();
     if runs.len() <= budget + 1 {
         cuts.extend(runs.windows(2).map(|pair| between(pair[0][0], pair[1][0])));
@@ -108,9 +108,10 @@ fn numeric_cuts(mut values: Vec<f32>, staggered: bool) -> Vec<f32> {
     cuts
 }
 
-/// Sizes grow by ratios, so an unmeasured one is nearer the neighbour to which its ratio is smaller.
+/// An unmeasured size joins the neighbour that is nearer by ratio. On a fine, even sweep a tie goes to the lower,
+/// since a time steps up only once a tile or a wave is full.
 fn between(low: f32, high: f32) -> f32 {
-    let far_apart = low > 0.0 && high >= kernelfleet_selector::internal::knob("FAR", 1.3) as f32 * low;
+    let far_apart = low > 0.0 && high >= 1.3 * low;
     let middle = if far_apart { libm::sqrtf(low) * libm::sqrtf(high) } else { 0.49 * low + 0.51 * high };
     if low < middle && middle <= high { middle } else { high }
 }
@@ -121,14 +122,23 @@ mod tests {
 
     #[test]
     fn cuts_fall_between_values_and_set_missing_ones_apart() {
-        assert_eq!(numeric_cuts(vec![16.0, 0.0, 4.0, 4.0]), [2.0, 8.0]);
-        assert_eq!(numeric_cuts(vec![f32::NAN, 4.0, f32::INFINITY]), [f32::MIN, f32::INFINITY]);
-        assert!(numeric_cuts(vec![f32::NAN; 3]).is_empty());
+        assert_eq!(numeric_cuts(vec![16.0, 1.0, 4.0, 4.0], false), [2.0, 8.0]);
+        assert_eq!(numeric_cuts(vec![f32::NAN, 4.0, f32::INFINITY], false), [f32::MIN, f32::INFINITY]);
+        assert!(numeric_cuts(vec![f32::NAN; 3], false).is_empty());
+    }
+
+    #[test]
+    fn a_staggered_pair_parts_more_values_than_either_could() {
+        let values: Vec<f32> = (1..=400).map(|value| value as f32).collect();
+        let mut cuts = [numeric_cuts(values.clone(), false), numeric_cuts(values, true)].concat();
+        cuts.sort_by(f32::total_cmp);
+        assert_eq!(cuts.iter().map(|cut| *cut as usize).collect::<Vec<_>>(), (1..400).collect::<Vec<_>>());
     }
 
     #[test]
     fn a_sparse_tail_keeps_its_own_bins() {
-        let cuts = numeric_cuts([1.0, 4.0, 16.0].into_iter().chain((64..25_600).map(|value| value as f32)).collect());
-        assert_eq!((cuts.len(), &cuts[..3]), (255, &[2.0, 8.0, 32.0][..]));
+        let values = [1.0, 4.0, 16.0].into_iter().chain((64..25_600).map(|value| value as f32));
+        let cuts = numeric_cuts(values.collect(), false);
+        assert_eq!((cuts.len(), &cuts[..2]), (255, &[2.0, 32.0][..]));
     }
 }

@@ -36,10 +36,21 @@ struct Leaf {
 }
 
 impl<'a> Grower<'a> {
-    pub fn new(data: &'a BinnedRows, rows: usize, rules: SplitRules, max_leaves: usize) -> Self {
+    pub fn new(data: &'a BinnedRows, rows: usize, rules: SplitRules, max_leaves: usize, seed: u64) -> Self {
         let (bag, riders, spare_histograms) = Default::default();
         let (sums, gains, scratch) = (vec![Sum::default(); rows], vec![0.0; data.columns.len()], vec![0; rows]);
-        Self { data, rules, max_leaves, bag, riders, sums, gains, spare_histograms, scratch, random: fastrand::Rng::with_seed(1) }
+        Self {
+            data,
+            rules,
+            max_leaves,
+            bag,
+            riders,
+            sums,
+            gains,
+            spare_histograms,
+            scratch,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     /// A leaf's value is `step` times its mean gradient, and is taken off the residuals of its rows.
@@ -47,7 +58,8 @@ impl<'a> Grower<'a> {
         let total = self.bag.iter().fold(Sum::default(), |total, row| total + self.sums[*row as usize]);
         let histogram = self.histogram(features, 0..self.bag.len());
         let (bag, riders) = (0..self.bag.len(), 0..self.riders.len());
-        let mut leaves = vec![self.searched(features, Leaf { node: 0, depth: 0, bag, riders, total, histogram, split: None })];
+        let mut leaves =
+            vec![self.searched(features, Leaf { node: 0, depth: 0, bag, riders, total, histogram, split: None })];
         // Each node, with the position of its left child.
         let mut nodes = vec![(TreeNode::Leaf(0.0), 0)];
         while leaves.len() < self.max_leaves {
@@ -62,7 +74,10 @@ impl<'a> Grower<'a> {
         for leaf in leaves {
             let value = (step * leaf.total.gradient() / (leaf.total.weight() + self.rules.penalty)) as f32;
             nodes[leaf.node].0 = TreeNode::Leaf(value);
-            self.bag[leaf.bag].iter().chain(&self.riders[leaf.riders]).for_each(|row| residuals[*row as usize] -= value);
+            self.bag[leaf.bag]
+                .iter()
+                .chain(&self.riders[leaf.riders])
+                .for_each(|row| residuals[*row as usize] -= value);
             self.spare_histograms.push(leaf.histogram);
         }
         breadth_first(&nodes)
@@ -84,7 +99,8 @@ impl<'a> Grower<'a> {
         histograms.rotate_left(smaller);
         let totals = [split.left, parent.total - split.left];
         [0, 1].map(|side| {
-            let (bag, riders, histogram) = (bags[side].clone(), riders[side].clone(), std::mem::take(&mut histograms[side]));
+            let (bag, riders, histogram) =
+                (bags[side].clone(), riders[side].clone(), std::mem::take(&mut histograms[side]));
             let (node, depth) = (first_node + side, parent.depth + 1);
             self.searched(features, Leaf { node, depth, bag, riders, total: totals[side], histogram, split: None })
         })

@@ -73,8 +73,7 @@ pub(super) struct SplitRules {
     pub least_weight: f64,
     /// Added to a leaf's weight, which draws small leaves toward zero.
     pub penalty: f64,
-    pub node_share: f64,
-    pub extra: f64,
+    pub thresholds: usize,
 }
 
 /// One row of 256 sums for each feature that a tree may use.
@@ -108,57 +107,60 @@ impl Histogram {
         }
     }
 
-    pub fn best_split(&self, data: &BinnedRows, features: &[usize], total: Sum, rules: SplitRules, random: &mut fastrand::Rng) -> Option<Split> {
-        let mut best: Option<Split> = None;
+    pub fn best_split(
+        &self,
+        data: &BinnedRows,
+        features: &[usize],
+        total: Sum,
+        rules: SplitRules,
+        random: &mut fastrand::Rng,
+    ) -> Option<Split> {
+        let unsplit = total.gain(rules.penalty);
+        let (mut best, mut to_beat) = (None, unsplit);
         let mut order = Vec::with_capacity(256);
         for (bins, feature) in self.0.iter().zip(features) {
             let column = &data.columns[*feature];
-            if !column.categorical && random.f64() > rules.node_share { continue; }
             order.clear();
             order.extend((0..column.width).filter(|bin| bins[*bin] != Sum::default()));
+            let mut stride = order.len().saturating_sub(1).div_ceil(rules.thresholds).max(1);
             if column.categorical {
                 let mean = |bin: &usize| bins[*bin].gradient() / (bins[*bin].weight() + rules.least_weight);
                 order.sort_by(|a, b| mean(a).total_cmp(&mean(b)));
+                stride = 1;
             }
-            let to_beat = best.map_or(0.0, |split| split.gain);
-            if let Some((count, left, gain)) = best_prefix(order.iter().map(|bin| bins[*bin]), total, rules, to_beat, if column.categorical || order.len() < 3 || rules.extra == 0.0 { (0, 1) } else { let step = ((order.len() - 1) as f64 / rules.extra).ceil() as usize; (random.u32(..step as u32) as usize, step) }) {
-                best = Some(split_at(*feature, column.categorical, order.split_at(count), (left, total), gain, random));
+            let (mut left, mut summed, mut found) = (Sum::default(), 0, None);
+            for count in (1 + random.u32(..stride as u32) as usize..order.len()).step_by(stride) {
+                order[summed..count].iter().for_each(|bin| left += bins[*bin]);
+                summed = count;
+                let right = total - left;
+                let gain = left.gain(rules.penalty) + right.gain(rules.penalty);
+                if gain > to_beat && left.weight().min(right.weight()) >= rules.least_weight {
+                    (found, to_beat) = (Some((count, left)), gain);
+                }
+            }
+            if let Some((count, left)) = found {
+                let ((low, high), gain) = (order.split_at(count), to_beat - unsplit);
+                best = Some(match column.categorical {
+                    // A category that this node never saw goes left, so the heavier side goes there.
+                    true if 2.0 * left.weight() >= total.weight() => Split::among(*feature, high, left, gain),
+                    true => Split::among(*feature, low, total - left, gain),
+                    // Anywhere in the empty bins between the sides, so that many trees together interpolate.
+                    false => Split::above(*feature, random.u8(low[count - 1] as u8..high[0] as u8), left, gain),
+                });
             }
         }
         best
     }
 }
 
-/// How many of the sums should go left, with their total and the gain.
-fn best_prefix(sums: impl Iterator<Item = Sum>, total: Sum, rules: SplitRules, to_beat: f64, (mut next, step): (usize, usize)) -> Option<(usize, Sum, f64)> {
-    let unsplit = total.gain(rules.penalty);
-    let (mut left, mut best, mut to_beat) = (Sum::default(), None, to_beat + unsplit);
-    for (index, sum) in sums.enumerate() {
-        left += sum;
-        if index != next { continue; }
-        next += step;
-        let right = total - left;
-        if right.weight() < rules.least_weight {
-            break;
-        }
-        let gain = left.gain(rules.penalty) + right.gain(rules.penalty);
-        if gain > to_beat && left.weight() >= rules.least_weight {
-            (best, to_beat) = (Some((index + 1, left, gain - unsplit)), gain);
-        }
+impl Split {
+    fn among(feature: usize, right_bins: &[usize], left: Sum, gain: f64) -> Self {
+        let set = right_bins.iter().map(|bin| *bin as u8).collect();
+        Self { node: TreeNode::Among { feature: feature as u16, set }, feature, right_bins: set, left, gain }
     }
-    best
-}
 
-fn split_at(feature: usize, categorical: bool, (low, high): (&[usize], &[usize]), (left, total): (Sum, Sum), gain: f64, random: &mut fastrand::Rng) -> Split {
-    if categorical {
-        // A category that this node never saw goes left, so the heavier side goes there.
-        let (right, left) = if 2.0 * left.weight() >= total.weight() { (high, left) } else { (low, total - left) };
-        let set = right.iter().map(|bin| *bin as u8).collect();
-        Split { node: TreeNode::Among { feature: feature as u16, set }, feature, right_bins: set, left, gain }
-    } else {
-        // Empty bins between the two sides are shared out evenly.
-        let threshold = random.u8(low[low.len() - 1] as u8..high[0] as u8);
+    fn above(feature: usize, threshold: u8, left: Sum, gain: f64) -> Self {
         let node = TreeNode::Above { feature: feature as u16, threshold };
-        Split { node, feature, right_bins: BinSet::above(threshold), left, gain }
+        Self { node, feature, right_bins: BinSet::above(threshold), left, gain }
     }
 }

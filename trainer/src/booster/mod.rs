@@ -31,6 +31,8 @@ pub struct Booster {
     pub features: Vec<usize>,
     pub feature_share: f64,
     pub row_share: f64,
+    /// How many thresholds a split tries for each feature, from a random start. Few make a smoother model.
+    pub thresholds: usize,
     /// Residuals above this quantile count linearly (Huber's loss). 1 gives least squares.
     pub robust_quantile: f64,
     pub seed: u64,
@@ -56,11 +58,16 @@ impl<'a> Fit<&'a BinnedRows, Array1<f32>, linfa::Error> for Booster {
         let (data, targets) = (dataset.records, &dataset.targets);
         let usable = (0..targets.len() as u32).filter(|row| !targets[*row as usize].is_nan());
         let (training, watched): (Vec<u32>, Vec<u32>) = usable.partition(|row| dataset.weight_for(*row as usize) > 0.0);
-        let base = mean(training.iter().map(|row| f64::from(targets[*row as usize]))).ok_or(linfa::Error::NotEnoughSamples)?;
+        let base =
+            mean(training.iter().map(|row| f64::from(targets[*row as usize]))).ok_or(linfa::Error::NotEnoughSamples)?;
         let mut residuals: Vec<f32> = targets.iter().map(|target| target - base as f32).collect();
 
-        let rules = SplitRules { least_weight: self.least_rows_in_leaf, penalty: self.leaf_penalty, node_share: kernelfleet_selector::internal::knob("NODE", 1.0), extra: kernelfleet_selector::internal::knob("EXTRA", 0.0) };
-        let mut grower = Grower::new(data, targets.len(), rules, self.leaves);
+        let rules = SplitRules {
+            least_weight: self.least_rows_in_leaf,
+            penalty: self.leaf_penalty,
+            thresholds: self.thresholds,
+        };
+        let mut grower = Grower::new(data, targets.len(), rules, self.leaves, !self.seed);
         let (mut random, sample) = (fastrand::Rng::with_seed(self.seed), thinned(&training, RESIDUAL_SAMPLE));
         let (mut trees, mut watched_loss) = (Vec::new(), vec![self.loss(&watched, &residuals)]);
         while trees.len() < self.trees && !self.features.is_empty() && !has_stalled(&watched_loss) {
@@ -84,7 +91,8 @@ impl Booster {
         /// Finer than any timer, and keeps a perfect fit from dividing by zero.
         const LEAST: f64 = 1e-4;
         let sizes = rows.iter().map(|row| f64::from(residuals[*row as usize].abs()));
-        let limit = if self.robust_quantile < 1.0 { quantile(sizes, self.robust_quantile) } else { sizes.reduce(f64::max) };
+        let limit =
+            if self.robust_quantile < 1.0 { quantile(sizes, self.robust_quantile) } else { sizes.reduce(f64::max) };
         limit.unwrap_or(LEAST).max(LEAST) as f32
     }
 
@@ -117,9 +125,8 @@ impl Booster {
             features.swap(place, random.u32(place as u32..self.features.len() as u32) as usize);
         }
         features.truncate(kept);
-        if kernelfleet_selector::internal::knob("CAT", 1.0) > 0.0 {
-            features.extend(self.features.iter().filter(|feature| data.columns[**feature].categorical));
-        }
+        // Without the device or the candidate, a tree could only learn an average over them.
+        features.extend(self.features.iter().filter(|feature| data.columns[**feature].categorical));
         features.sort_unstable();
         features.dedup();
         features

@@ -87,11 +87,22 @@ fn adopt_context(model: &mut OpModel, table: &Table, context: usize) -> usize {
         section.devices.len() - 1
     });
     let agrees = |given: &str, known: &str| given.is_empty() || given == known;
-    let same = |known: &Context| known.device == device && agrees(&own.stack, &known.stack) && agrees(&own.method, &known.method);
+    let same = |known: &Context| {
+        known.device == device && agrees(&own.stack, &known.stack) && agrees(&own.method, &known.method)
+    };
     let existing = (0..section.contexts.len()).filter(|index| same(&section.contexts[*index]));
     let target = existing.min_by_key(|index| section.contexts[*index].preference).unwrap_or_else(|| {
         let (stack, method, noise) = (own.stack.clone(), own.method.clone(), own.noise);
-        section.contexts.push(Context { device, stack, method, preference: 0, rows: 0, offset: 0.0, noise, calibration: None });
+        section.contexts.push(Context {
+            device,
+            stack,
+            method,
+            preference: 0,
+            rows: 0,
+            offset: 0.0,
+            noise,
+            calibration: None,
+        });
         section.contexts.len() - 1
     });
     for (index, known) in section.contexts.iter_mut().enumerate().filter(|(_, known)| known.device == device) {
@@ -118,7 +129,8 @@ fn replace_outcomes(model: &mut OpModel, table: &Table, rows: &[&Row], target: u
             model.section.variants.push(labels);
             model.section.variants.len() - 1
         }) as u32;
-        let problem = problems.entry(key(variant, &dims)).or_insert(MeasuredProblem { variant, dims, outcomes: Vec::new() });
+        let problem =
+            problems.entry(key(variant, &dims)).or_insert(MeasuredProblem { variant, dims, outcomes: Vec::new() });
         problem.outcomes.push(outcome(row, target as u32, candidate));
     }
     let problems = problems.into_values().filter(|problem| !problem.outcomes.is_empty()).collect();

@@ -1,11 +1,21 @@
 //! Fits a Gaussian process to what the uncalibrated model missed.
 
-use kernelfleet_selector::internal::{Anchor, Calibration, Covariance, Site, Z_90, knob};
+use kernelfleet_selector::internal::{Anchor, Calibration, Covariance, Site, Z_90};
 
 use crate::stats::{Cholesky, dot, mean, median, quantile};
 
 /// Rounds in which rows that the rest cannot explain are trusted less.
 const ROBUST_ROUNDS: usize = 3;
+
+/// A new device takes about a third of each known device's quirks, and has quirks of its own of about 10%.
+const CURVE_VARIANCE: f64 = 0.1;
+const LOCAL_VARIANCE: f64 = 0.01;
+
+/// What the measurements may choose among. A few dozen rows are easily fooled, so straying from the usual costs.
+const SIGNAL_SCALES: [f64; 3] = [0.5, 1.0, 2.0];
+const NOISES: [f64; 4] = [0.02, 0.05, USUAL_NOISE, 0.2];
+const USUAL_NOISE: f64 = 0.1;
+const SURPRISE_COST: f64 = 2.0;
 
 /// `doubt` is the standard deviation, in log time, of the uncalibrated prediction.
 ///
@@ -13,19 +23,20 @@ const ROBUST_ROUNDS: usize = 3;
 pub fn fit(sites: Vec<Site>, misses: &[f64], doubt: f64) -> Option<(Calibration, Vec<f64>)> {
     let base = covariance(&sites, doubt);
     // The measurements choose how much of the miss is smooth and how much is noise.
-    let choices = [0.5, 1.0, 2.0].into_iter().flat_map(|signal| [0.02, 0.05, 0.1, 0.2].map(|noise| (signal, noise)));
+    let choices = SIGNAL_SCALES.into_iter().flat_map(|signal| NOISES.map(|noise| (signal, noise)));
     let choices = choices.filter_map(|(signal, noise): (f64, f64)| {
         let kernel = Covariance { curves: base.curves * signal, nearby: base.nearby * signal * signal, ..base.clone() };
         let factor = factorise(&kernel, &sites, &vec![noise * noise; sites.len()])?;
-        let surprises = [noise / 0.1, signal].map(libm::log);
-        let cost = dot(misses, &factor.solve(misses)) + factor.log_determinant() + knob("GPPRIOR", 2.0) * dot(&surprises, &surprises);
+        let surprises = [noise / USUAL_NOISE, signal].map(libm::log);
+        let cost =
+            dot(misses, &factor.solve(misses)) + factor.log_determinant() + SURPRISE_COST * dot(&surprises, &surprises);
         Some((cost, kernel, noise))
     });
     let (_, kernel, noise) = choices.min_by(|a, b| a.0.total_cmp(&b.0))?;
 
     let mut variances = vec![noise * noise; sites.len()];
     let (mut weights, mut left_out) = (Vec::new(), Vec::new());
-    for _ in 0..knob("GPROUNDS", ROBUST_ROUNDS as f64) as usize {
+    for _ in 0..ROBUST_ROUNDS {
         let factor = factorise(&kernel, &sites, &variances)?;
         weights = factor.solve(misses);
         let unit = |row: usize| (0..sites.len()).map(|other| f64::from(u8::from(other == row))).collect::<Vec<_>>();
@@ -50,16 +61,17 @@ fn covariance(sites: &[Site], doubt: f64) -> Covariance {
         let centre = mean(sites.iter().map(|site| site.place[axis])).unwrap_or(0.0);
         let variance = mean(sites.iter().map(|site| (site.place[axis] - centre) * (site.place[axis] - centre)));
         // The first two axes, time and intensity, say more about a problem than any one dim.
-        let stretch = if axis < 2 { knob("GPLEN", 1.0) } else { knob("GPDIMLEN", 2.5) };
+        let stretch = if axis < 2 { 1.0 } else { 2.5 };
         1.0 / (stretch * libm::sqrt(variance.unwrap_or(0.0)).max(1.0))
     };
-    let several_kernels = sites.iter().any(|site| (site.candidate, site.variant) != (sites[0].candidate, sites[0].variant));
+    let several_kernels =
+        sites.iter().any(|site| (site.candidate, site.variant) != (sites[0].candidate, sites[0].variant));
     Covariance {
         level: doubt * doubt,
-        curves: knob("GPCURVES", 0.1),
-        shares: knob("GPSHARES", 0.5) * doubt * doubt,
-        nearby: knob("GPNEAR", 0.01),
-        candidate: if several_kernels { 0.01 } else { 0.0 },
+        curves: CURVE_VARIANCE,
+        shares: 0.5 * doubt * doubt,
+        nearby: LOCAL_VARIANCE,
+        candidate: if several_kernels { LOCAL_VARIANCE } else { 0.0 },
         inverse_lengths: (0..sites[0].place.len()).map(inverse_length).collect(),
     }
 }

@@ -28,7 +28,8 @@ impl Filter {
             ("method", &self.methods, &sample.method),
             ("campaign", &self.campaigns, &sample.campaign),
         ];
-        if let Some((name, ..)) = fields.iter().find(|(_, wanted, value)| !wanted.is_empty() && !wanted.contains(value)) {
+        if let Some((name, ..)) = fields.iter().find(|(_, wanted, value)| !wanted.is_empty() && !wanted.contains(value))
+        {
             return Err(format!("another {name}"));
         }
         if !self.admits_device(&sample.device, catalog) {

@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use kernelfleet_ops::{Catalog, Sample};
 
 pub use self::filter::Filter;
-pub(crate) use self::table::{Row, Table};
 use self::table::TableBuilder;
+pub(crate) use self::table::{Row, Table};
 
 /// Samples, gathered in about 50 bytes each.
 pub struct Dataset {
@@ -71,9 +71,11 @@ impl Dataset {
     /// Names a filter's value that no sample had, which is more likely a slip than a wish for nothing.
     pub fn unmatched_filter(&self) -> Option<String> {
         let Filter { ops, devices, stacks, methods, campaigns, .. } = &self.filter;
-        let fields = [("op", ops), ("device", devices), ("stack", stacks), ("method", methods), ("campaign", campaigns)];
+        let fields =
+            [("op", ops), ("device", devices), ("stack", stacks), ("method", methods), ("campaign", campaigns)];
         fields.into_iter().zip(&self.seen).find_map(|((field, wanted), seen)| {
-            let model = |name| self.catalog.device(name).filter(|_| field == "device").map_or(name, |it| it.name.as_str());
+            let model =
+                |name| self.catalog.device(name).filter(|_| field == "device").map_or(name, |it| it.name.as_str());
             let missing = wanted.iter().find(|value| !seen.iter().any(|had| model(had) == model(value)))?;
             let known: Vec<String> = seen.iter().map(|value| format!("`{value}`")).collect();
             Some(format!("no sample has the {field} `{missing}` (the corpus has {})", known.join(", ")))
@@ -82,7 +84,8 @@ impl Dataset {
 
     pub fn finish(self) -> Tables {
         let catalog = self.catalog;
-        let tables = self.builders.into_iter().map(|(op, builder)| builder.finish(&catalog.ops[&op], &catalog)).collect();
+        let tables =
+            self.builders.into_iter().map(|(op, builder)| builder.finish(&catalog.ops[&op], &catalog)).collect();
         Tables { tables, catalog, filter: self.filter, left_out: self.left_out }
     }
 }

@@ -74,11 +74,14 @@ impl Table {
     }
 
     pub fn digest_into(&self, digest: &mut Sha256) {
-        let contexts: Vec<_> = self.contexts.iter().map(|it| (&self.devices[it.device].name, &it.stack, &it.method)).collect();
+        let contexts: Vec<_> =
+            self.contexts.iter().map(|it| (&self.devices[it.device].name, &it.stack, &it.method)).collect();
         let names = (&self.op.name, contexts, &self.variants, &self.shapes, &self.candidates, &self.revisions);
         digest.update(serde_json::to_vec(&names).unwrap_or_default());
         for row in &self.rows {
-            [row.variant, row.shape, row.context, row.candidate].iter().for_each(|key| digest.update(key.to_le_bytes()));
+            [row.variant, row.shape, row.context, row.candidate]
+                .iter()
+                .for_each(|key| digest.update(key.to_le_bytes()));
             digest.update(row.time_us.unwrap_or(-1.0).to_le_bytes());
         }
     }
@@ -166,7 +169,9 @@ impl TableBuilder {
 
         let mut devices: Vec<Device> = Vec::new();
         let mut contexts = Vec::new();
-        for (([name, stack, method], last_measured_us), scatter) in context_keys.into_iter().zip(last_measured).zip(scatters) {
+        for (([name, stack, method], last_measured_us), scatter) in
+            context_keys.into_iter().zip(last_measured).zip(scatters)
+        {
             if devices.last().is_none_or(|device| device.name != name) {
                 devices.push(catalog.devices.get(&name).cloned().unwrap_or_else(|| Device::named(&name)));
             }

@@ -27,6 +27,7 @@ pub fn fit_failure(ground: &Ground<'_>) -> Result<Option<Forest>, TrainError> {
         features: ground.informative.clone(),
         feature_share: 1.0,
         row_share: 1.0,
+        thresholds: 255,
         robust_quantile: 1.0,
         seed: ground.options.seed,
     };

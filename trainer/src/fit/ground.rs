@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use kernelfleet_selector::internal::{OpModel, Placement, Work};
+use kernelfleet_selector::internal::{FeatureKind, OpModel, Placement, Work};
 use linfa::DatasetBase;
 use linfa::traits::{Fit, Predict};
 use ndarray::Array1;
 
 use super::series::subject;
-use super::validation::set_aside;
+use super::validation::{set_aside, sweeps};
 use crate::booster::{BinnedRows, Boosted, Booster, Fitted, Rows};
 use crate::data::Table;
 use crate::{TrainError, TrainOptions};
@@ -21,8 +21,8 @@ pub struct Ground<'a> {
     pub placed: Vec<(usize, Work)>,
     pub data: BinnedRows,
     pub informative: Vec<usize>,
-    /// For each shape, whether it validates.
-    aside: Vec<bool>,
+    /// For each shape that validates, its group.
+    aside: Vec<Option<usize>>,
 }
 
 /// A head, and the pilot that was fitted without the validation shapes to size it.
@@ -34,20 +34,32 @@ pub struct Piloted {
 }
 
 impl<'a> Ground<'a> {
-    pub fn new(table: &'a Table, mut model: OpModel, placed: Vec<(usize, Work)>, options: &'a TrainOptions<'a>) -> Self {
+    pub fn new(
+        table: &'a Table,
+        mut model: OpModel,
+        placed: Vec<(usize, Work)>,
+        options: &'a TrainOptions<'a>,
+    ) -> Self {
         let (bins, data) = BinnedRows::new(model.layout.features(), table.rows.len(), |index, out| {
             let (row, series) = (&table.rows[index], &model.section.series[placed[index].0]);
-            let at = Placement { context: row.context as usize, series, candidate: Some(row.candidate), outdated: row.outdated };
+            let at = Placement {
+                context: row.context as usize,
+                series,
+                candidate: Some(row.candidate),
+                outdated: row.outdated,
+            };
             model.layout.fill(&model.section, &subject(table, row), &at, out);
         });
         model.bins = bins;
-        let (informative, aside) = (data.informative(), set_aside(&table.shapes, options.seed));
-        let drop = std::env::var("K_DROP").unwrap_or_default();
-        let informative = informative.into_iter().filter(|f| { let n = &model.layout.features()[*f].name; !drop.split(',').any(|d| !d.is_empty() && n.replace(' ', "_").contains(d)) }).collect();
+        let (mut informative, aside) = (data.informative(), set_aside(&table.shapes, options.seed));
+        if sweeps(&table.shapes).is_some() {
+            // On a grid, ratios let trees single out one sweep, and learn its noise.
+            informative.retain(|feature| model.layout.features()[*feature].kind != FeatureKind::Ratio);
+        }
         Self { table, model, options, placed, data, informative, aside }
     }
 
-    pub fn validates(&self, row: usize) -> bool {
+    pub fn validation_group(&self, row: usize) -> Option<usize> {
         self.aside[self.table.rows[row].shape as usize]
     }
 
@@ -66,11 +78,13 @@ impl<'a> Ground<'a> {
         least_trees: usize,
     ) -> Result<Piloted, TrainError> {
         let usable = || (0..targets.len()).filter(|row| !targets[*row].is_nan());
-        let can_validate = usable().any(|row| !self.validates(row));
-        let aside = |row: usize| can_validate && self.validates(row);
-        let pilot_weights = (0..targets.len()).map(|row| if aside(row) { 0.0 } else { weights.get(row).copied().unwrap_or(1.0) });
+        let can_validate = usable().any(|row| self.validation_group(row).is_none());
+        let aside = |row: usize| can_validate && self.validation_group(row).is_some();
+        let pilot_weights =
+            (0..targets.len()).map(|row| if aside(row) { 0.0 } else { weights.get(row).copied().unwrap_or(1.0) });
         let pilot_weights = pilot_weights.collect();
-        let (pilot, full) = rayon::join(|| self.boost(booster, targets, pilot_weights), || self.boost(booster, targets, weights));
+        let (pilot, full) =
+            rayon::join(|| self.boost(booster, targets, pilot_weights), || self.boost(booster, targets, weights));
         let (pilot, full) = (pilot?, full?);
         let trees = pilot.useful_trees().max(least_trees);
         let positions: Vec<usize> = usable().filter(|row| aside(*row)).collect();

@@ -2,6 +2,7 @@
 
 mod failure;
 mod ground;
+mod intervals;
 mod portable;
 mod roofline;
 mod section;
@@ -19,7 +20,11 @@ use crate::data::Table;
 use crate::{TrainError, TrainOptions};
 
 /// Also returns how many previous picks were kept against a faster candidate.
-pub(crate) fn fit_op(table: &Table, catalog: &Catalog, options: &TrainOptions<'_>) -> Result<(OpModel, usize), TrainError> {
+pub(crate) fn fit_op(
+    table: &Table,
+    catalog: &Catalog,
+    options: &TrainOptions<'_>,
+) -> Result<(OpModel, usize), TrainError> {
     let mut model = OpModel::new(section::describe(table, catalog));
     let placed = series::fit_series(table, &mut model);
     let winners = winners::find_winners(table, options.previous);
@@ -37,7 +42,8 @@ pub(crate) fn fit_op(table: &Table, catalog: &Catalog, options: &TrainOptions<'_
     let section = &mut model.section;
     section.half_width = time.half_width;
     section.contexts.iter_mut().zip(time.offsets).for_each(|(context, offset)| context.offset += offset);
-    let importances = [("time", Some(time.importance)), ("selection", selection.as_ref().map(|it| it.importance.clone()))];
+    let importances =
+        [("time", Some(time.importance)), ("selection", selection.as_ref().map(|it| it.importance.clone()))];
     section.evaluation = Evaluation {
         validation_rows: time.validation_rows,
         mape: time.mape,

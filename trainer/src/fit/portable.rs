@@ -1,6 +1,6 @@
 //! The portable head: what specs alone say about a device that was never measured.
 
-use kernelfleet_selector::internal::{Forest, has_specs, knob};
+use kernelfleet_selector::internal::{Forest, has_specs};
 
 use super::ground::Ground;
 use crate::TrainError;
@@ -14,7 +14,8 @@ const LEAST_ROWS: usize = 200;
 /// `None` unless two devices have specs.
 pub fn fit_portable(ground: &Ground<'_>) -> Result<Option<Forest>, TrainError> {
     let (table, section) = (ground.table, &ground.model.section);
-    let typical = |device: usize, variant: usize| ground.model.typical_roofline(&table.devices[device], &table.variants[variant]);
+    let typical =
+        |device: usize, variant: usize| ground.model.typical_roofline(&table.devices[device], &table.variants[variant]);
     let typical: Vec<_> = section.series.iter().map(|series| typical(series.device, series.variant)).collect();
     let target = |index: usize| {
         let (row, (series, work)) = (&table.rows[index], ground.placed[index]);
@@ -30,14 +31,15 @@ pub fn fit_portable(ground: &Ground<'_>) -> Result<Option<Forest>, TrainError> {
     thinned(&usable, MAX_ROWS).into_iter().for_each(|(row, target)| targets[row] = target);
     let features = ground.model.layout.features();
     let booster = Booster {
-        trees: ground.tree_limit(knob("PTREES", 120.0) as usize),
-        leaves: knob("PLEAVES", 31.0) as usize,
+        trees: ground.tree_limit(120),
+        leaves: 31,
         learning_rate: 0.1,
         least_rows_in_leaf: 10.0,
         leaf_penalty: 1.0,
         features: ground.informative.iter().copied().filter(|feature| features[*feature].portable).collect(),
-        feature_share: knob("PFEAT", 0.4),
+        feature_share: 0.5,
         row_share: 0.7,
+        thresholds: 6,
         robust_quantile: 0.8,
         seed: ground.options.seed,
     };

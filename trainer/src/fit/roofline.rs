@@ -1,6 +1,6 @@
 //! Fits a roofline to times, robustly, and near a prior where the times say little.
 
-use kernelfleet_selector::internal::{Peaks, Roofline, Work, knob};
+use kernelfleet_selector::internal::{Peaks, Roofline, Work};
 
 use crate::stats::{Cholesky, quantile, thinned};
 
@@ -17,6 +17,16 @@ const MEMORY_EFFICIENCY: f64 = 0.86;
 /// Logs of: launch time, compute rate, memory rate, sharpness less one, and cache speed-up.
 type Parameters = [f64; 5];
 
+/// How hard the prior pulls on each parameter: just enough to settle those that the times leave open.
+const STIFFNESS: Parameters = [1e-4, 1e-4, 1e-4, 1e-3, 1e-3];
+/// The cache belongs to the device, so a candidate has less say in it.
+const REFIT_STIFFNESS: Parameters = [1e-4, 1e-4, 1e-4, 1e-3, 1e-2];
+
+/// Mid-sized problems understate the bandwidth that large ones reach, so a rate near the usual one is held there.
+/// The hold lets go of a rate that is further off than the reach, in log units.
+const MEMORY_HOLD: f64 = 0.03;
+const MEMORY_HOLD_REACH: f64 = 0.15;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Point {
     pub work: Work,
@@ -32,14 +42,18 @@ pub fn fit_to_specs(points: &[Point], peaks: Peaks) -> Roofline {
     };
     let prior = Roofline {
         launch_us: libm::exp(quantile(points.iter().map(|point| point.log_time), 0.02).unwrap_or(0.0)).min(5.0),
-        flops_per_us: peaks.flops_per_us.map_or_else(|| 2.0 * best_rate(|work| work.flops), |peak| COMPUTE_EFFICIENCY * peak),
-        bytes_per_us: peaks.bytes_per_us.map_or_else(|| 2.0 * best_rate(|work| work.bytes), |peak| MEMORY_EFFICIENCY * peak),
+        flops_per_us: peaks
+            .flops_per_us
+            .map_or_else(|| 2.0 * best_rate(|work| work.flops), |peak| COMPUTE_EFFICIENCY * peak),
+        bytes_per_us: peaks
+            .bytes_per_us
+            .map_or_else(|| 2.0 * best_rate(|work| work.bytes), |peak| MEMORY_EFFICIENCY * peak),
         sharpness: 2.0,
         cache_bytes: peaks.cache_bytes.unwrap_or(1.0),
         cache_speedup: 1.0,
     };
-    let hold = if peaks.bytes_per_us.is_some() { knob("HOLD", 0.03) } else { 0.0 };
-    fit(&points, &prior, [1e-4, 1e-4, 1e-4, 1e-3, knob("CACHE", 1e-3)], hold)
+    let hold = if peaks.bytes_per_us.is_some() { MEMORY_HOLD } else { 0.0 };
+    fit(&points, &prior, STIFFNESS, hold)
 }
 
 /// For one candidate or variant, starting from the roofline of them all.
@@ -48,7 +62,7 @@ pub fn refit(points: &[Point], parent: &Roofline) -> Roofline {
     let shift = quantile(points.iter().map(|point| point.log_time - parent.log_time(point.work)), 0.5).unwrap_or(0.0);
     let [launch, compute, memory, sharpness, cache] = parameters(parent);
     let prior = roofline(&[launch + shift, compute - shift, memory - shift, sharpness, cache], parent.cache_bytes);
-    fit(&points, &prior, [1e-4, 1e-4, 1e-4, 1e-3, 1e-2], 0.0)
+    fit(&points, &prior, REFIT_STIFFNESS, 0.0)
 }
 
 /// Damped Gauss-Newton. `hold` keeps the memory rate at the prior unless the times are far from it.
@@ -76,8 +90,8 @@ fn fit(points: &[Point], prior: &Roofline, stiffness: Parameters, hold: f64) -> 
         }
         for which in 0..5 {
             let drift = current[which] - start[which];
-            let reach = knob("HOLDREACH", 0.15);
-            let held = if which == 2 { hold / (1.0 + (drift / reach) * (drift / reach)).powi(2) } else { 0.0 };
+            let slack = 1.0 + (drift / MEMORY_HOLD_REACH) * (drift / MEMORY_HOLD_REACH);
+            let held = if which == 2 { hold / (slack * slack) } else { 0.0 };
             let stiffness = stiffness[which] + FEW_POINTS_STIFFNESS / count + held;
             normal[which][which] += stiffness + 1e-4;
             right[which] -= stiffness * drift;
@@ -101,7 +115,8 @@ fn parameters(roofline: &Roofline) -> Parameters {
 fn roofline(parameters: &Parameters, cache_bytes: f64) -> Roofline {
     /// Keeps every field finite and positive, whatever the data.
     const MAX_LOG: f64 = 200.0;
-    let [launch_us, flops_per_us, bytes_per_us, excess, cache_speedup] = parameters.map(|log| libm::exp(log.clamp(-MAX_LOG, MAX_LOG)));
+    let [launch_us, flops_per_us, bytes_per_us, excess, cache_speedup] =
+        parameters.map(|log| libm::exp(log.clamp(-MAX_LOG, MAX_LOG)));
     Roofline { launch_us, flops_per_us, bytes_per_us, sharpness: 1.0 + excess, cache_bytes, cache_speedup }
 }
 

@@ -22,6 +22,7 @@ pub fn describe(table: &Table, catalog: &Catalog) -> OpSection {
         contexts: contexts(table),
         series: Vec::new(),
         vocabulary: vocabulary(table),
+        features: Vec::new(),
         half_width: 0.0,
         evaluation: Default::default(),
     }
@@ -65,14 +66,21 @@ fn contexts(table: &Table) -> Vec<Context> {
     let merit = |index: usize| {
         let own = &table.contexts[index];
         let same_method = all().filter(|(_, other)| other.device == own.device && other.method == own.method);
-        (same_method.map(|(other, _)| rows[other]).sum::<usize>(), &own.method, own.last_measured_us, rows[index], index)
+        (
+            same_method.map(|(other, _)| rows[other]).sum::<usize>(),
+            &own.method,
+            own.last_measured_us,
+            rows[index],
+            index,
+        )
     };
     let merits: Vec<_> = (0..rows.len()).map(merit).collect();
     let contexts = all().map(|(index, own)| Context {
         device: own.device,
         stack: own.stack.clone(),
         method: own.method.clone(),
-        preference: all().filter(|(other, it)| it.device == own.device && merits[*other] > merits[index]).count() as u32,
+        preference: all().filter(|(other, it)| it.device == own.device && merits[*other] > merits[index]).count()
+            as u32,
         rows: rows[index],
         offset: 0.0,
         noise: own.noise,

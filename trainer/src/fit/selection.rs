@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernelfleet_selector::internal::{Forest, knob};
+use kernelfleet_selector::internal::{Forest, selection_score};
 
 use super::ground::Ground;
 use crate::TrainError;
@@ -11,6 +11,9 @@ use crate::stats::mean;
 
 /// Enough to tell candidates apart, even where too few shapes validate to show it.
 const LEAST_TREES: usize = 40;
+
+/// With fewer, each row is needed to place a boundary, so none is sampled away and leaves may be tiny.
+const PLENTIFUL_ROWS: usize = 1000;
 
 pub struct SelectionFit {
     pub head: Forest,
@@ -24,23 +27,23 @@ pub fn fit_selection(ground: &Ground<'_>, slowdowns: &[f32]) -> Result<Option<Se
     if count == 0 {
         return Ok(None);
     }
-    let cap = knob("CAP", 1.0986) as f32;
-    let soft = knob("SOFT", 0.0) > 0.0;
-    let targets: Vec<f32> = slowdowns.iter().map(|it| if soft { -cap * libm::expm1f(-it / cap) } else if *it > cap { cap } else { *it }).collect();
+    let targets: Vec<f32> = slowdowns.iter().map(|slowdown| selection_score(f64::from(*slowdown)) as f32).collect();
+    let plentiful = count >= PLENTIFUL_ROWS;
     let booster = Booster {
-        trees: ground.tree_limit(knob("STREES", 400.0) as usize),
-        leaves: (count / knob("SPERLEAF", 100.0) as usize).clamp(8, knob("SLEAVES", 127.0) as usize),
-        learning_rate: knob("SLR", 0.06),
-        least_rows_in_leaf: (count as f64 / 100.0).clamp(1.0, knob("SMINLEAF", 10.0)),
-        leaf_penalty: (count as f64 / 1000.0).min(knob("SPENALTY", 1.0)),
+        trees: ground.tree_limit(400),
+        leaves: (count / 100).clamp(8, 160),
+        learning_rate: 0.08,
+        least_rows_in_leaf: (count as f64 / 200.0).clamp(0.25, 4.0),
+        leaf_penalty: (count as f64 / PLENTIFUL_ROWS as f64).min(1.0),
         features: ground.informative.clone(),
-        feature_share: knob("SFEAT", 0.5),
-        row_share: if count < 1000 { 1.0 } else { knob("SROWS", 0.7) },
-        robust_quantile: knob("SHUBER", 1.0),
+        feature_share: 0.7,
+        row_share: if plentiful { 0.7 } else { 1.0 },
+        thresholds: 16,
+        robust_quantile: 1.0,
         seed: ground.options.seed,
     };
-    let focus = knob("FOCUS", 0.0) as f32;
-    let weights = slowdowns.iter().map(|it| 1.0 / (1.0 + focus * it.clamp(0.0, 2.0))).map(|w| if w.is_nan() { 1.0 } else { w }).collect();
+    // Rows near the best count for up to three times as much, as those are the ones that picks are made among.
+    let weights = slowdowns.iter().map(|slowdown| 1.0 / (1.0 + slowdown.clamp(0.0, 2.0))).collect();
     let fitted = ground.boost_with_pilot(&booster, &targets, weights, LEAST_TREES)?;
     let contest = |row: usize| ground.table.rows.get(row).map(|row| (row.variant, row.shape, row.context));
     let contests = fitted.validated.chunk_by(|a, b| contest(a.0) == contest(b.0));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelfleet_selector::internal::{OpModel, Peaks, Roofline, Series, Subject, Work, knob};
+use kernelfleet_selector::internal::{OpModel, Peaks, Roofline, Series, Subject, Work};
 use rayon::prelude::*;
 
 use super::roofline::{Point, fit_to_specs, refit};
@@ -23,7 +23,8 @@ pub fn subject<'a>(table: &'a Table, row: &Row) -> Subject<'a> {
 
 /// Fills in the model's series and offsets. Returns each row's series and work.
 pub fn fit_series(table: &Table, model: &mut OpModel) -> Vec<(usize, Work)> {
-    let works: Vec<Work> = table.rows.par_iter().map(|row| model.layout.work(&model.section, &subject(table, row))).collect();
+    let works: Vec<Work> =
+        table.rows.par_iter().map(|row| model.layout.work(&model.section, &subject(table, row))).collect();
     let mut members: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
     for (index, row) in table.rows.iter().enumerate() {
         members.entry((table.device_of(row), row.variant as usize)).or_default().push(index);
@@ -82,11 +83,12 @@ impl SeriesFitter<'_> {
         let own_roofline = |(candidate, rows): (&u32, &Vec<usize>)| -> Option<(u32, Roofline)> {
             let timed = rows.iter().map(|row| &table.rows[*row]).filter(|row| row.time_us.is_some());
             let shapes: BTreeSet<u32> = timed.map(|row| row.shape).collect();
-            let deserved = by_candidate.len() > 1 && shapes.len() >= LEAST_SHAPES_FOR_ROOFLINE && knob("OWN", 1.0) > 0.0;
+            let deserved = by_candidate.len() > 1 && shapes.len() >= LEAST_SHAPES_FOR_ROOFLINE;
             deserved.then(|| (*candidate, refit(&self.points(rows), &roofline)))
         };
         let succeeded = |rows: &[usize]| rows.iter().any(|row| table.rows[*row].time_us.is_some());
-        let candidates = |ran| by_candidate.iter().filter(|(_, rows)| succeeded(rows) == ran).map(|(it, _)| *it).collect();
+        let candidates =
+            |ran| by_candidate.iter().filter(|(_, rows)| succeeded(rows) == ran).map(|(it, _)| *it).collect();
         let mut series = Series {
             device,
             variant,
@@ -119,7 +121,9 @@ impl SeriesFitter<'_> {
         let mut ranges = vec![(f64::MAX, 0.0f64); self.table.op.dims.len() + 2];
         for row in rows.iter().filter(|row| self.table.rows[**row].time_us.is_some()) {
             let Work { flops, bytes } = self.works[*row];
-            for (range, value) in ranges.iter_mut().zip(self.table.dims(&self.table.rows[*row]).iter().chain(&[flops, bytes])) {
+            for (range, value) in
+                ranges.iter_mut().zip(self.table.dims(&self.table.rows[*row]).iter().chain(&[flops, bytes]))
+            {
                 *range = (range.0.min(*value), range.1.max(*value));
             }
         }

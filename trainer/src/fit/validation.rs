@@ -4,33 +4,31 @@
 
 use std::collections::BTreeMap;
 
-use kernelfleet_selector::internal::knob;
-
-const SHARE: f64 = 0.15;
-const CLUSTER_SHAPES: usize = 10;
+const GROUPS_FOR_EACH_SET_ASIDE: usize = 7;
+const CLUSTER_SHAPES: usize = 16;
 /// With fewer groups, the few that are set aside would say little.
 const LEAST_GROUPS: usize = 60;
 /// On average. Shorter runs along a dim are chance, not a sweep.
 const LEAST_SWEEP_SHAPES: usize = 5;
 
-/// For each shape, whether it is set aside.
-pub fn set_aside(shapes: &[Vec<f64>], seed: u64) -> Vec<bool> {
+/// For each shape that is set aside, the number of its group.
+pub fn set_aside(shapes: &[Vec<f64>], seed: u64) -> Vec<Option<usize>> {
     let groups = sweeps(shapes).unwrap_or_else(|| {
         let mut groups = Vec::new();
-        let size = (shapes.len() / LEAST_GROUPS).clamp(1, knob("CLUSTER", CLUSTER_SHAPES as f64) as usize);
+        let size = (shapes.len() / LEAST_GROUPS).clamp(1, CLUSTER_SHAPES);
         cluster(shapes, &mut (0..shapes.len()).collect::<Vec<_>>(), size, &mut groups);
         groups
     });
     // One from each run of groups, which are in order of size or place, so that every region has its share.
-    let (mut aside, mut random) = (vec![false; shapes.len()], fastrand::Rng::with_seed(seed));
-    for run in groups.chunks_exact(libm::round(1.0 / SHARE) as usize) {
-        run[random.u32(..run.len() as u32) as usize].iter().for_each(|shape| aside[*shape] = true);
+    let (mut aside, mut random) = (vec![None; shapes.len()], fastrand::Rng::with_seed(seed));
+    for (number, run) in groups.chunks_exact(GROUPS_FOR_EACH_SET_ASIDE).enumerate() {
+        run[random.u32(..run.len() as u32) as usize].iter().for_each(|shape| aside[*shape] = Some(number));
     }
     aside
 }
 
 /// The shapes that differ only in the most finely swept dim, if the table was measured that way.
-fn sweeps(shapes: &[Vec<f64>]) -> Option<Vec<Vec<usize>>> {
+pub fn sweeps(shapes: &[Vec<f64>]) -> Option<Vec<Vec<usize>>> {
     let along = |swept: usize| {
         let mut groups: BTreeMap<Vec<u64>, Vec<usize>> = BTreeMap::new();
         for (index, shape) in shapes.iter().enumerate() {
@@ -65,16 +63,17 @@ mod tests {
 
     #[test]
     fn a_sweep_is_set_aside_whole() {
-        let shapes: Vec<_> = (0..2000).map(|i| vec![f64::from(i % 20), f64::from(i / 20 % 10), f64::from(i / 200)]).collect();
+        let shapes: Vec<_> =
+            (0..2000).map(|i| vec![f64::from(i % 20), f64::from(i / 20 % 10), f64::from(i / 200)]).collect();
         let aside = set_aside(&shapes, 0);
         assert!(aside.chunks(20).all(|sweep| sweep.iter().all(|shape| *shape == sweep[0])));
-        assert_eq!(aside.iter().filter(|shape| **shape).count(), 14 * 20);
+        assert_eq!(aside.iter().flatten().count(), 14 * 20);
     }
 
     #[test]
     fn scattered_shapes_are_set_aside_with_their_neighbours() {
-        let aside = set_aside(&(0..700).map(|size| vec![f64::from(size)]).collect::<Vec<_>>(), 0);
-        assert!(aside.chunks(10).all(|cluster| cluster.iter().all(|shape| *shape == cluster[0])));
-        assert_eq!(aside.iter().filter(|shape| **shape).count(), 100);
+        let aside = set_aside(&(0..1120).map(|size| vec![f64::from(size)]).collect::<Vec<_>>(), 0);
+        assert!(aside.chunks(16).all(|cluster| cluster.iter().all(|shape| *shape == cluster[0])));
+        assert_eq!(aside.iter().flatten().count(), 160);
     }
 }

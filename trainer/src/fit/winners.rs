@@ -26,14 +26,18 @@ pub fn find_winners(table: &Table, previous: Option<&WeightFile>) -> Winners {
         let handicapped = |row: &Row| log_time(row) - if Some(row.candidate) == incumbent { margin } else { 0.0 };
         let best = rows.iter().map(log_time).fold(f64::NAN, f64::min);
         let contested = rows.iter().filter(|row| row.time_us.is_some()).count() > 1;
-        winners.slowdowns.extend(rows.iter().map(|row| if contested { (handicapped(row) - best) as f32 } else { f32::NAN }));
+        winners
+            .slowdowns
+            .extend(rows.iter().map(|row| if contested { (handicapped(row) - best) as f32 } else { f32::NAN }));
 
         // A winner among only the candidates that have not changed would not be the problem's winner.
         if rows.iter().any(|row| row.outdated) {
             continue;
         }
         let mut order: Vec<&Row> = rows.iter().collect();
-        order.sort_by(|a, b| a.time_us.is_none().cmp(&b.time_us.is_none()).then(handicapped(a).total_cmp(&handicapped(b))));
+        order.sort_by(|a, b| {
+            a.time_us.is_none().cmp(&b.time_us.is_none()).then(handicapped(a).total_cmp(&handicapped(b)))
+        });
         winners.kept += usize::from(order.iter().any(|row| log_time(row) < log_time(order[0])));
         if last_problem.replace((rows[0].variant, rows[0].shape)) != Some((rows[0].variant, rows[0].shape)) {
             let dims = table.dims(&rows[0]).to_vec();

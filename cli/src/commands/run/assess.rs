@@ -28,7 +28,11 @@ impl Assessment<'_> {
         let here = Filter { ops: vec![self.op.to_owned()], devices: vec![self.device.to_owned()], ..Filter::default() };
         let can_spare = read_tables(self.corpus, Filter { holdout: HOLDOUT, ..here.clone() })?.has_times();
         let holdout = if can_spare { HOLDOUT } else { 0.0 };
-        train_and_save(&read_tables(self.corpus, Filter { holdout, ..Filter::default() })?, &TrainOptions::default(), self.weights)?;
+        train_and_save(
+            &read_tables(self.corpus, Filter { holdout, ..Filter::default() })?,
+            &TrainOptions::default(),
+            self.weights,
+        )?;
 
         let (file, tables) = (load_weights(self.weights)?, read_tables(self.corpus, here)?);
         let summary = summarise(&evaluate(&file, &tables, Problems::HeldOut(holdout))).pop();
@@ -36,7 +40,9 @@ impl Assessment<'_> {
         all.sort_by_key(|contest| contest.entries[0].estimate.basis == kernelfleet_selector::Basis::Measured);
         let next = all.first().map(|contest| self.select_command(contest));
         if self.json {
-            return Ok(print_json(&serde_json::json!({ "weights": self.weights.display().to_string(), "held_out": summary, "next": next }))?);
+            return Ok(print_json(
+                &serde_json::json!({ "weights": self.weights.display().to_string(), "held_out": summary, "next": next }),
+            )?);
         }
         match summary {
             Some(summary) => print_summary(&summary)?,

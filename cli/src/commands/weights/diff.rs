@@ -57,10 +57,17 @@ fn print_text(diff: &Diff, top: usize) -> std::io::Result<()> {
     for change in diff.changes.iter().take(top) {
         let dash = || "-".to_owned();
         let picks = [&change.old_pick, &change.new_pick].map(|pick| pick.clone().unwrap_or_else(dash));
-        let times = [change.old_pick_us, change.new_pick_us].map(|time| time.map_or_else(dash, |time| significant(time, 4)));
+        let times =
+            [change.old_pick_us, change.new_pick_us].map(|time| time.map_or_else(dash, |time| significant(time, 4)));
         let cost = change.cost_percent.map_or_else(dash, |cost| format!("{cost:+.1}%"));
         let basis = if change.measured { "measured" } else { "predicted" }.to_owned();
-        table.row([change.case.device.clone(), change.case.problem.to_string()].into_iter().chain(picks).chain(times).chain([cost, basis]));
+        table.row(
+            [change.case.device.clone(), change.case.problem.to_string()]
+                .into_iter()
+                .chain(picks)
+                .chain(times)
+                .chain([cost, basis]),
+        );
     }
     table.print()?;
     if diff.changes.len() > top {

@@ -1,8 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use kernelfleet_corpus::{Query, read_queries};
-use kernelfleet_selector::internal::OpModel;
 use kernelfleet_selector::Choice;
+use kernelfleet_selector::internal::OpModel;
 use rayon::prelude::*;
 
 use crate::commands::predict::{Settings, is_numeric};
@@ -56,13 +56,19 @@ impl Args {
         let row = |(index, query): (usize, &Query)| {
             let setting = settings.of_row(index);
             let mut cells = vec![query.device.clone()];
-            cells.extend(model.dims_of(&query.problem).iter().map(f64::to_string).chain(setting.labels.iter().cloned()));
+            cells
+                .extend(model.dims_of(&query.problem).iter().map(f64::to_string).chain(setting.labels.iter().cloned()));
             cells.push(setting.context.map_or(&query.stack, |context| &model.section.contexts[context].stack).clone());
             match Choice::new(setting.clone(), &query.problem).map(|choice| choice.pick().parts()) {
                 Ok((pick, estimate)) => {
                     cells.push(pick.candidate.name.clone());
-                    cells.extend(params.iter().map(|param| pick.candidate.params.get(*param).map(ToString::to_string).unwrap_or_default()));
-                    cells.extend([estimate.time_us, estimate.low_us, estimate.high_us].map(|time| significant(time, 6)));
+                    cells.extend(
+                        params.iter().map(|param| {
+                            pick.candidate.params.get(*param).map(ToString::to_string).unwrap_or_default()
+                        }),
+                    );
+                    cells
+                        .extend([estimate.time_us, estimate.low_us, estimate.high_us].map(|time| significant(time, 6)));
                     cells.push(estimate.basis.to_string());
                 }
                 Err(error) => note(format!("warning: {}: row {}: {error}", self.shapes.display(), query.row)),

@@ -39,10 +39,12 @@ impl<'a> OpOverview<'a> {
 }
 
 pub fn print_overviews(overviews: &[OpOverview<'_>]) -> io::Result<()> {
-    let header = ["op", "devices", "candidates", "problems", "rows", "trees", "validation MAPE %", "validation quality"];
+    let header =
+        ["op", "devices", "candidates", "problems", "rows", "trees", "validation MAPE %", "validation quality"];
     let mut table = TextTable::new(&header);
     for it in overviews {
-        let counts = [it.devices, it.candidates, it.problems, it.rows, it.trees.values().sum()].map(|count| count.to_string());
+        let counts =
+            [it.devices, it.candidates, it.problems, it.rows, it.trees.values().sum()].map(|count| count.to_string());
         let figures = [optional(it.validation_mape, 2), optional(it.validation_quality, 3)];
         table.row([it.op.to_owned()].into_iter().chain(counts).chain(figures));
     }

@@ -1,0 +1,63 @@
+//! How wide a 90% interval must be.
+
+use kernelfleet_selector::internal::{Forest, Z_90};
+
+use super::ground::Ground;
+use crate::TrainError;
+use crate::booster::{Booster, Fitted};
+use crate::stats::{mean, quantile};
+
+/// In each half of the validation groups. With fewer, one width serves every problem.
+const LEAST_ROWS_FOR_SPREAD: usize = 500;
+
+/// From misses on the very rows that the rooflines were fitted to, which flatter them.
+pub fn wide_half_width(ground: &Ground<'_>, misses: Vec<f64>) -> f64 {
+    const ROOFLINE_PARAMETERS: f64 = 3.0;
+    let series = &ground.model.section.series;
+    let rooflines: usize = series.iter().map(|series| series.candidate_rooflines.len().max(1)).sum();
+    let flattery = 1.0 + 2.0 * ROOFLINE_PARAMETERS * rooflines as f64 / misses.len() as f64;
+    let seen = quantile(misses.iter().map(|miss| miss.abs()), 0.9).unwrap_or(0.0) * flattery.min(3.0);
+    // Tile and wave effects that so few shapes cannot show.
+    libm::hypot(seen, Z_90 * 0.6 / libm::sqrt(ground.table.shapes.len().min(50) as f64))
+}
+
+/// Learns where the pilot missed by more, then scales that so that nine validation rows in ten are covered.
+pub fn size_intervals(ground: &Ground<'_>, misses: &[(usize, f64)]) -> Result<(Option<Forest>, f64), TrainError> {
+    // Few rows understate their own tail.
+    let covered = 0.9 * (1.0 + 1.0 / misses.len() as f64);
+    let noise = ground.model.section.contexts.iter().map(|context| context.noise).fold(f64::MAX, f64::min);
+    let in_even_group = |(row, _): &(usize, f64)| ground.validation_group(*row).is_some_and(|group| group % 2 == 0);
+    let (even, odd): (Vec<_>, Vec<_>) = misses.iter().copied().partition(in_even_group);
+    if even.len().min(odd.len()) < LEAST_ROWS_FOR_SPREAD {
+        let half_width = quantile(misses.iter().map(|(_, miss)| miss.abs()), covered).unwrap_or(0.0);
+        return Ok((None, half_width.max(Z_90 * noise)));
+    }
+    let typical = mean(misses.iter().map(|(_, miss)| miss.abs())).unwrap_or(0.0).max(1e-4);
+    let booster = Booster {
+        trees: 32,
+        leaves: 12,
+        learning_rate: 0.15,
+        least_rows_in_leaf: (misses.len() as f64 / 40.0).max(50.0),
+        leaf_penalty: 1.0,
+        features: ground.informative.clone(),
+        feature_share: 0.5,
+        row_share: 1.0,
+        thresholds: 16,
+        robust_quantile: 1.0,
+        seed: ground.options.seed,
+    };
+    let fit = |misses: &[(usize, f64)]| -> Result<Fitted, TrainError> {
+        let mut targets = vec![f32::NAN; ground.table.rows.len()];
+        misses.iter().for_each(|(row, miss)| targets[*row] = libm::log(miss.abs() / typical + 0.5) as f32);
+        Ok(ground.boost(&booster, &targets, Vec::new())?.first(booster.trees)?)
+    };
+    // Each half of the groups is scaled by trees from the other half, as a user's shapes will be.
+    let mut scaled = Vec::new();
+    for (own, other) in [(&even, &odd), (&odd, &even)] {
+        let rows: Vec<usize> = own.iter().map(|(row, _)| *row).collect();
+        let scales = ground.predict(&fit(other)?, &rows);
+        scaled.extend(own.iter().zip(scales).map(|((_, miss), scale)| miss.abs() / libm::exp(scale)));
+    }
+    let half_width = quantile(scaled, covered).unwrap_or(0.0);
+    Ok((Some(fit(misses)?.0), half_width.max(Z_90 * noise / 2.0)))
+}
