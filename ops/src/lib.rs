@@ -17,6 +17,8 @@ mod problem;
 mod sample;
 mod scope;
 mod space;
+#[cfg(feature = "files")]
+pub mod toml_file;
 
 pub use candidate::{Candidate, ParamValue, Params};
 pub use catalog::Catalog;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::{DefaultValue, Formula, FormulaError, Op, OpError};
+use crate::{DefaultValue, Formula, FormulaError, Op, OpError, toml_file};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -32,10 +32,8 @@ enum FormulaText {
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpFileError {
-    #[error("line {line}: {message}: `{text}`")]
-    Syntax { line: usize, message: String, text: String },
-    #[error("the key {0} is missing; an op needs `name`, `dims`, `flops` and `bytes`, above any [section]")]
-    MissingKey(String),
+    #[error("{0}")]
+    Syntax(String),
     #[error("line {line}: bad formula for `{field}`: {cause}")]
     Formula { line: usize, field: String, cause: FormulaError },
     #[error("line {line}: {cause}")]
@@ -47,16 +45,8 @@ pub enum OpFileError {
 impl Op {
     /// Parses and validates an op file. `is_device_column` is as in [`Op::validate`].
     pub fn from_toml(text: &str, is_device_column: impl Fn(&str) -> bool) -> Result<Op, OpFileError> {
-        let line_at = |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1;
-        let file: OpFile = toml::from_str(text).map_err(|error| {
-            // What is absent has no line, though the parser points at the first.
-            if let Some(key) = error.message().strip_prefix("missing field ") {
-                return OpFileError::MissingKey(key.to_owned());
-            }
-            let line = line_at(error.span().map_or(0, |span| span.start));
-            let text = text.lines().nth(line - 1).unwrap_or_default().chars().take(200).collect();
-            OpFileError::Syntax { line, message: error.message().to_owned(), text }
-        })?;
+        let line_at = |offset| toml_file::line_at(text, offset);
+        let file: OpFile = toml_file::parse(text).map_err(OpFileError::Syntax)?;
         let formula = |field: &str, located: &Located| {
             let parsed = match located.get_ref() {
                 FormulaText::Text(text) => text.parse::<Formula>(),

@@ -4,18 +4,13 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use kernelfleet_ops::{Op, ParamValue};
+use kernelfleet_ops::{Op, ParamValue, toml_file};
 use kernelfleet_proto::{message, v1};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::printable::printable;
-
 /// Room for a grid with one axis of the most problems that a campaign may have.
 const MAX_FILE_BYTES: usize = 4 << 20;
-/// How much an error shows of the offending line, and of a cause that may quote it.
-const QUOTED_CHARS: usize = 200;
-const CAUSE_CHARS: usize = 1000;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -83,13 +78,8 @@ fn read_text(path: &Path) -> Result<String, String> {
 
 /// Op files are looked for in `folder`.
 pub(crate) fn parse(text: &str, folder: &Path) -> Result<v1::Campaign, String> {
-    let locate = |offset: usize, cause: &str| {
-        let index = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-        let line = printable(text.lines().nth(index).unwrap_or_default(), QUOTED_CHARS);
-        format!("line {}: {}: `{line}`", index + 1, printable(cause, CAUSE_CHARS))
-    };
-    let file: CampaignFile =
-        toml::from_str(text).map_err(|error| locate(error.span().map_or(0, |span| span.start), error.message()))?;
+    let locate = |offset: usize, cause: &str| toml_file::locate(text, offset, cause);
+    let file: CampaignFile = toml_file::parse(text)?;
     let measures = file.measure.into_iter().map(|table| {
         let name = table.op.get_ref();
         let definition = name.ends_with(".toml").then(|| read_op(&folder.join(name))).transpose();

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use kernelfleet_ops::{Constraint, Formula, KernelSpace, ParamValue};
-use serde::de::{DeserializeOwned, Error};
+use kernelfleet_ops::{toml_file, Constraint, Formula, KernelSpace, ParamValue};
+use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
 const FORMAT: u32 = 1;
@@ -168,8 +168,8 @@ impl Manifest {
         struct Header {
             format: u32,
         }
-        match parse_toml::<Header>(text)?.format {
-            FORMAT => parse_toml(text),
+        match toml_file::parse::<Header>(text)?.format {
+            FORMAT => toml_file::parse(text),
             other => Err(format!("the pack has format {other}, but this release of kernelfleet reads format {FORMAT}")),
         }
     }
@@ -185,12 +185,3 @@ impl Manifest {
     }
 }
 
-fn parse_toml<T: DeserializeOwned>(text: &str) -> Result<T, String> {
-    toml::from_str(text).map_err(|error| {
-        let start = error.span().map_or(0, |span| span.start);
-        let index = text.bytes().take(start).filter(|byte| *byte == b'\n').count();
-        let line = text.lines().nth(index).unwrap_or_default().trim().replace(char::is_control, " ");
-        let line: String = line.chars().take(200).collect();
-        format!("line {}: {}: `{line}`", index + 1, error.message())
-    })
-}
