@@ -31,7 +31,9 @@ class Cost(NamedTuple):
 
 def peer_seconds(judge: Path, data: Path) -> float:
     printed = subprocess.run([sys.executable, judge, data, "--trial", "shapes"], capture_output=True, check=True).stdout
-    return next(float(line["train_seconds"]) for line in map(json.loads, printed.splitlines()) if line["who"] == "lightgbm")
+    return next(
+        float(line["train_seconds"]) for line in map(json.loads, printed.splitlines()) if line["who"] == "lightgbm"
+    )
 
 
 def train_cost(binary: Path, table: Path, scratch: Path) -> Cost:

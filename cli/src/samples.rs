@@ -5,6 +5,7 @@ use kernelfleet_trainer::{Dataset, Filter, Tables};
 
 use crate::failure::{Failure, Outcome};
 use crate::inputs::OrCorpusFailure;
+use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct SampleArgs {
@@ -35,6 +36,9 @@ pub struct SampleArgs {
     /// Also use samples that carry this flag; flagged samples are otherwise left out
     #[arg(long = "allow-flag", value_name = "FLAG", help_heading = "Filters")]
     allowed_flags: Vec<String>,
+    /// Take this revision of a candidate as the current one, whatever the dates say
+    #[arg(long = "current-revision", value_name = "REVISION", help_heading = "Filters")]
+    current_revisions: Vec<String>,
 }
 
 fn parse_date(text: &str) -> Result<i64, &'static str> {
@@ -59,9 +63,12 @@ impl SampleArgs {
             since_us: self.since,
             until_us: self.until,
             allowed_flags: self.allowed_flags.clone(),
+            current_revisions: self.current_revisions.clone(),
             holdout,
         };
-        read_tables(&corpus, filter)
+        let tables = read_tables(&corpus, filter)?;
+        tables.revision_warnings().for_each(|warning| note(format!("warning: {warning}")));
+        Ok(tables)
     }
 }
 

@@ -43,6 +43,11 @@ impl Corpus {
         self.register(&[Entry::Op(op.clone())])
     }
 
+    /// Whether this very definition is, or once was, the latest.
+    pub fn has_held(&self, op: &Op) -> Result<bool, CorpusError> {
+        Ok(self.registry()?.ops.contains(op))
+    }
+
     /// Records what an agent found out. It only fills gaps: neither nominal specs nor earlier reports change.
     pub fn register_reported_device(&self, device: &Device) -> Result<(), CorpusError> {
         let invalid = |cause| Err(CorpusError::Invalid { what: format!("device `{}`", device.name), cause });

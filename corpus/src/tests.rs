@@ -165,7 +165,7 @@ fn nominal_specs_beat_built_in_ones_which_beat_reported_ones() {
         fs::write(&files[0], "device,m,n,k,time_us\nLab GPU,1,1,1,1").unwrap();
         let devices =
             [device("h100_sxm", &[("l2_mb", 1.0)]), Device { aliases: vec!["Lab GPU".into()], ..device("lab", &[]) }];
-        let reported = device(DRIVER, &[("l2_mb", 2.0), ("sm_count", 2.0), ("tflops_f32", 2.0)]);
+        let reported = device(DRIVER, &[("l2_mb", 2.0), ("sm_count", 2.0), ("lanes", 2.0)]);
         for report in [report_first, !report_first] {
             if report {
                 corpus.register_reported_device(&reported).unwrap();
@@ -182,7 +182,7 @@ fn nominal_specs_beat_built_in_ones_which_beat_reported_ones() {
     assert_eq!(Vec::from_iter(found.devices.keys()), ["h100_sxm", "lab"]);
     assert_eq!(found.device("Lab GPU").unwrap().name, "lab");
     let h100 = found.device(DRIVER).unwrap();
-    assert_eq!(["l2_mb", "sm_count", "tflops_f32"].map(|name| h100.spec(name)), [1.0, 132.0, 2.0].map(Some));
+    assert_eq!(["l2_mb", "sm_count", "lanes"].map(|name| h100.spec(name)), [1.0, 132.0, 2.0].map(Some));
 }
 
 #[test]

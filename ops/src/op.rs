@@ -108,10 +108,8 @@ impl Op {
 
     /// A later definition may add labels, add dims that have defaults, and correct formulas.
     pub fn check_successor(&self, later: &Op) -> Result<(), OpError> {
-        let changes_default = |name: &&String| match (self.defaults.get(*name), later.defaults.get(*name)) {
-            (None, Some(_)) => false,
-            (earlier, later) => earlier != later,
-        };
+        // Even a first default is a change: it would move problems in and out of the held-out share.
+        let changes_default = |name: &&String| self.defaults.get(*name) != later.defaults.get(*name);
         let cause = if let Some(dim) = self.dims.iter().find(|dim| !later.has_dim(dim)) {
             format!("drops the dim `{dim}`")
         } else if let Some(label) = self.labels.iter().find(|label| !later.has_label(label)) {
@@ -216,6 +214,8 @@ pub(crate) mod tests {
         assert_eq!(op().check_successor(&wider_op()), Ok(()));
         assert!(clash(wider_op(), op()).ends_with("drops the dim `batch`"));
         assert!(clash(op(), Op { defaults: [].into(), ..wider_op() }).ends_with("`batch` without a default"));
+        let defaults = [("dtype".into(), DefaultValue::Text("f32".into()))].into();
+        assert!(clash(op(), Op { defaults, ..op() }).ends_with("changes the default of `dtype`"));
         let mut changed = wider_op();
         changed.defaults.insert("batch".into(), DefaultValue::Number(2.0));
         assert!(clash(wider_op(), changed).ends_with("changes the default of `batch`"));

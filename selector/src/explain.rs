@@ -2,6 +2,7 @@
 
 use crate::model::estimate::Z_90;
 use crate::model::rank::{Ranked, Standing};
+use crate::model::setting::Setting;
 use crate::{Basis, Choice};
 
 /// A space may have thousands of candidates.
@@ -11,7 +12,7 @@ impl Choice<'_> {
     /// Sentences for people: what the pick rests on, and why others were passed over. The wording may change.
     pub fn explain(&self) -> Vec<String> {
         let mut lines = vec![self.reason_for_pick()];
-        lines.extend(self.caveats());
+        lines.extend(self.setting.caveats());
         let demoted =
             self.eligible.iter().filter(|it| matches!(it.standing, Standing::LikelyToFail | Standing::Unchecked(_)));
         let passed_over: Vec<String> = (demoted.map(|ranked| format!("Ranked last: {}.", self.reason(ranked))))
@@ -20,39 +21,6 @@ impl Choice<'_> {
         let unlisted = passed_over.len().saturating_sub(MAX_LISTED);
         lines.extend(passed_over.into_iter().take(MAX_LISTED));
         lines.extend((unlisted > 0).then(|| format!("{unlisted} more were passed over.")));
-        lines
-    }
-
-    /// What makes the answer less certain than one on a measured device, stack and labels.
-    #[doc(hidden)]
-    pub fn caveats(&self) -> Vec<String> {
-        let (setting, mut lines) = (&self.setting, Vec::new());
-        let section = &setting.model.section;
-        if setting.new_device {
-            let known: Vec<_> =
-                setting.sources.iter().map(|it| section.devices[it.series.device].name.as_str()).collect();
-            let how = match (setting.calibration(), setting.typical) {
-                (Some(_), _) => "calibrated on its own measurements",
-                (None, Some(_)) => "scaled by its specs",
-                (None, None) => "unscaled, for want of specs",
-            };
-            lines.push(format!(
-                "{} was not trained on: times come from {}, {how}.",
-                setting.device.name,
-                known.join(", ")
-            ));
-        }
-        if let Some(context) = setting.context.filter(|_| setting.stale).map(|context| &section.contexts[context]) {
-            let (stack, method) = (&context.stack, &context.method);
-            lines.push(format!("That stack or method was not measured: stack `{stack}`, method `{method}` stands in."));
-        }
-        if let Some(borrowed) = setting.borrowed_labels() {
-            let labels = section.definition.labels.iter().zip(borrowed).zip(&setting.labels);
-            let differing =
-                labels.filter(|((_, had), asked)| had != asked).map(|((name, had), _)| format!("{name}={had}"));
-            let differing = differing.collect::<Vec<_>>().join(" ");
-            lines.push(format!("These labels were not measured: times are scaled by the roofline from {differing}."));
-        }
         lines
     }
 
@@ -75,14 +43,19 @@ impl Choice<'_> {
             return "Only one kernel was measured for this op, so there was no choice to make.".to_owned();
         }
         if pick.standing != Standing::MeasuredPick {
-            let range = if pick.basis() == Basis::InRange { "inside" } else { "outside" };
+            let place = match pick.basis() {
+                Basis::InRange => ", and lies inside the measured range",
+                Basis::Extrapolated => ", and lies beyond what was",
+                _ => " here",
+            };
             let count = self.eligible.len();
             return format!(
-                "This problem was not measured, and lies {range} the measured range. \
+                "This problem was not measured{place}. \
                  Of the {count} that can run it, {name} is expected to lose least against the best."
             );
         }
-        let mut timed = self.setting.outcomes(&self.dims).filter_map(|it| Some((it.candidate, f64::from(it.time_us?))));
+        let mut timed =
+            self.setting.contest(&self.dims).into_iter().filter_map(|it| Some((it.candidate, f64::from(it.time_us?))));
         let own = timed.next().map_or(pick.time_us(), |(_, time)| time);
         let Some((rival, time)) = timed.min_by(|left, right| left.1.total_cmp(&right.1)) else {
             return format!("{name} was the only candidate that was timed on this problem.");
@@ -96,6 +69,38 @@ impl Choice<'_> {
         } else {
             format!("{name} measured fastest on this problem: the next, {rival}, took {percent:.1}% longer.")
         }
+    }
+}
+
+impl Setting<'_> {
+    /// What makes the answer less certain than one on a measured device, stack and labels.
+    pub fn caveats(&self) -> Vec<String> {
+        let (section, mut lines) = (&self.model.section, Vec::new());
+        if self.new_device {
+            let known: Vec<_> = self.sources.iter().map(|it| section.devices[it.series.device].name.as_str()).collect();
+            let how = match (self.calibration(), self.typical) {
+                (Some(_), _) => "calibrated on its own measurements",
+                (None, Some(_)) => "scaled by its specs",
+                (None, None) => "unscaled, for want of specs",
+            };
+            lines.push(format!(
+                "{} was not trained on: times come from {}, {how}.",
+                self.device.name,
+                known.join(", ")
+            ));
+        }
+        if let Some(context) = self.context.filter(|_| self.stale).map(|context| &section.contexts[context]) {
+            let (stack, method) = (&context.stack, &context.method);
+            lines.push(format!("That stack or method was not measured: stack `{stack}`, method `{method}` stands in."));
+        }
+        if let Some(borrowed) = self.borrowed_labels() {
+            let labels = section.definition.labels.iter().zip(borrowed).zip(&self.labels);
+            let differing =
+                labels.filter(|((_, had), asked)| had != asked).map(|((name, had), _)| format!("{name}={had}"));
+            let differing = differing.collect::<Vec<_>>().join(" ");
+            lines.push(format!("These labels were not measured: times are scaled by the roofline from {differing}."));
+        }
+        lines
     }
 }
 

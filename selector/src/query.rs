@@ -41,7 +41,7 @@ impl Query {
         self
     }
 
-    /// By default, the stack that was measured last on the device.
+    /// By default, the stack measured last on the device or, without dates, the one with most samples.
     pub fn stack(mut self, stack: &str) -> Self {
         self.stack = stack.to_owned();
         self

@@ -47,8 +47,13 @@ impl Selector {
             Problem { op: query.op.clone(), dims: BTreeMap::from_iter(dims), labels: BTreeMap::from_iter(labels) };
         let problem = model.op().complete(problem).map_err(|error| SelectError::BadProblem(error.to_string()))?;
         let device = &query.device;
-        let around =
-            Surroundings { device: &device.name, specs: Some(device), stack: &query.stack, method: &query.method };
+        let around = Surroundings {
+            device: &device.name,
+            specs: Some(device),
+            stack: &query.stack,
+            method: &query.method,
+            literal: false,
+        };
         Choice::new(model.setting(&around, model.labels_of(&problem))?, &problem)
     }
 

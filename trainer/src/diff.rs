@@ -67,7 +67,13 @@ struct Pick<'m> {
 
 impl<'m> Pick<'m> {
     fn new(model: &'m OpModel, case: &Case, problem: &Problem) -> Option<Self> {
-        let around = Surroundings { device: &case.device, specs: None, stack: &case.stack, method: &case.method };
+        let around = Surroundings {
+            device: &case.device,
+            specs: None,
+            stack: &case.stack,
+            method: &case.method,
+            literal: false,
+        };
         let (setting, dims) = (model.setting(&around, model.labels_of(problem)).ok()?, model.dims_of(problem));
         let first = setting.rank_all(&dims).into_iter().next().filter(|ranked| ranked.standing.is_eligible());
         Some(Self { setting, dims, index: first.map(|ranked| ranked.position as u32) })

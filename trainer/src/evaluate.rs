@@ -34,6 +34,8 @@ pub struct Contest {
     pub method: String,
     /// In the file's order of preference, so the pick is first. At least one succeeded.
     pub entries: Vec<Entry>,
+    /// `select` would pick a candidate that is not among the entries.
+    pub pick_unmeasured: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -57,10 +59,20 @@ pub struct Summary {
     pub best_single_kernel: Option<String>,
     pub best_single_quality: Option<f64>,
     pub failed_picks: usize,
+    /// Problems on which `select` would pick a candidate that was not timed. They are scored by its next choice.
+    pub unmeasured_picks: usize,
     /// Mean absolute error of the predicted times, in percent.
     pub mape: f64,
     /// The share of times inside their 90% interval.
     pub coverage: f64,
+}
+
+impl Summary {
+    pub fn caveat(&self) -> Option<String> {
+        let Self { op, device, problems, unmeasured_picks: count, .. } = self;
+        let scored = "was not timed, so the best-ranked candidate that was is scored instead";
+        (*count > 0).then(|| format!("{op} on {device}: on {count} of {problems} problems the pick {scored}"))
+    }
 }
 
 impl Contest {
@@ -98,7 +110,7 @@ fn contest(model: &OpModel, table: &Table, rows: &[Row], problems: Problems) -> 
     let rows: Vec<&Row> = rows.iter().filter(|row| !row.outdated).collect();
     let first = rows.iter().find(|row| row.time_us.is_some())?;
     let Judged { setting, problem, dims } = Judged::new(model, table, first)?;
-    let unseen = setting.stale || setting.outcomes(&dims).next().is_none();
+    let unseen = !setting.has_seen(&dims);
     let wanted = match problems {
         Problems::All => true,
         Problems::Unseen => unseen,
@@ -119,10 +131,13 @@ fn contest(model: &OpModel, table: &Table, rows: &[Row], problems: Problems) -> 
         Entry { candidate, measured_us: rows[position].time_us, estimate: setting.estimate(&dims, contender) }
     };
     let entries: Vec<Entry> = ranked.iter().map(|ranked| entry(ranked.position)).collect();
+    let is_measured = |index: usize| contenders.iter().any(|contender| contender.index == Some(index as u32));
+    let all_measured = contenders.iter().filter(|it| it.index.is_some()).count() >= model.section.candidates.len();
+    let pick_unmeasured = !all_measured && !is_measured(setting.rank_all(&dims)[0].position);
     let context = &table.contexts[first.context as usize];
     let (device, stack, method) =
         (table.devices[context.device].name.clone(), context.stack.clone(), context.method.clone());
-    Some(Contest { problem: table.problem(first), device, stack, method, entries })
+    Some(Contest { problem: table.problem(first), device, stack, method, entries, pick_unmeasured })
 }
 
 /// The contests of each op and device.
@@ -154,6 +169,7 @@ pub(crate) fn summary(contests: &[&Contest]) -> Summary {
         best_single_kernel,
         best_single_quality,
         failed_picks: choices.iter().filter(|contest| contest.entries[0].measured_us.is_none()).count(),
+        unmeasured_picks: contests.iter().filter(|contest| contest.pick_unmeasured).count(),
         mape: mean(contests.iter().flat_map(|contest| contest.errors_percent())).unwrap_or(0.0),
         coverage: mean(covered.map(|inside| f64::from(u8::from(inside)))).unwrap_or(0.0),
     }
@@ -199,7 +215,7 @@ mod tests {
         let entries =
             times.iter().map(|(name, time)| Entry { candidate: (*name).to_owned(), measured_us: *time, estimate });
         let (problem, device, stack, method) = Default::default();
-        Contest { problem, device, stack, method, entries: entries.collect() }
+        Contest { problem, device, stack, method, entries: entries.collect(), pick_unmeasured: false }
     }
 
     #[test]

@@ -11,6 +11,8 @@ use crate::{Contest, Problems, Summary, Tables, by_op_and_device, evaluate};
 
 /// A loss counts when it exceeds this many standard errors over the problems, and is also large enough to matter.
 const STANDARD_ERRORS: f64 = 2.0;
+/// A few bad problems raise the standard error as fast as the mean, so this many times the least loss always counts.
+const GROSS: f64 = 4.0;
 /// Retraining with another seed moves quality by less than this.
 const LEAST_QUALITY_LOSS: f64 = 0.01;
 /// In points, and as a share of the baseline's MAPE; the larger applies.
@@ -132,7 +134,7 @@ fn regressions(pairs: &[(&Contest, &Contest)]) -> Vec<String> {
 /// The mean change, if it is a loss that chance does not explain.
 fn beyond_noise(changes: &[f64], least: f64) -> Option<f64> {
     let noise = STANDARD_ERRORS * standard_error(changes).unwrap_or(0.0);
-    mean(changes.iter().copied()).filter(|change| *change > noise.max(least))
+    mean(changes.iter().copied()).filter(|change| *change > noise.clamp(least, GROSS * least))
 }
 
 #[cfg(test)]
@@ -142,9 +144,10 @@ mod tests {
     #[test]
     fn a_loss_must_be_both_steady_and_large() {
         assert_eq!(beyond_noise(&[0.25, 0.5, 0.75, 0.5], 0.01), Some(0.5));
-        assert_eq!(beyond_noise(&[1.0, -0.9, 0.8, -0.7], 0.01), None, "within the scatter");
+        assert_eq!(beyond_noise(&[1.0, -0.9, 0.8, -0.8], 0.01), None, "within the scatter");
         assert_eq!(beyond_noise(&[0.005; 4], 0.01), None, "too small to matter");
         assert_eq!(beyond_noise(&[-0.5; 4], 0.01), None, "a gain");
+        assert_eq!(beyond_noise(&[0.0, 0.0, 0.0, 2.0], 0.01), Some(0.5), "one problem, grossly");
         assert_eq!(beyond_noise(&[], 0.01), None);
     }
 }

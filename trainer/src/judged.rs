@@ -17,8 +17,13 @@ impl<'m> Judged<'m> {
         let problem = translate(table.problem(row), &table.op, model.op())?;
         let context = &table.contexts[row.context as usize];
         let device = &table.devices[context.device];
-        let around =
-            Surroundings { device: &device.name, specs: Some(device), stack: &context.stack, method: &context.method };
+        let around = Surroundings {
+            device: &device.name,
+            specs: Some(device),
+            stack: &context.stack,
+            method: &context.method,
+            literal: true,
+        };
         let setting = model.setting(&around, model.labels_of(&problem)).ok()?;
         Some(Self { setting, dims: model.dims_of(&problem), problem })
     }

@@ -59,6 +59,7 @@ impl ScoredArgs {
 impl Args {
     pub fn run(self) -> Outcome {
         let summaries = summarise(&self.scored.score()?.contests);
+        summaries.iter().filter_map(Summary::caveat).for_each(|caveat| note(format!("warning: {caveat}")));
         if self.json {
             return Ok(print_json(&summaries)?);
         }

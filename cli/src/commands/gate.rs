@@ -50,6 +50,7 @@ impl Args {
         rows.into_iter().filter(|_| !report.results.is_empty()).for_each(|row| table.row(row));
         // The verdict must reach CI even if the reader of the table has gone.
         let printed = if self.json { print_json(&report) } else { table.print() };
+        caveats(&report).for_each(note);
         report.failures.iter().for_each(note);
         if !report.passed {
             return Err(Failure::NotMet("the gate failed".to_owned()));
@@ -57,6 +58,10 @@ impl Args {
         note("the gate passed");
         Ok(printed?)
     }
+}
+
+fn caveats(report: &GateReport) -> impl Iterator<Item = String> + '_ {
+    report.results.iter().filter_map(|result| Some(format!("warning: {}", result.summary.caveat()?)))
 }
 
 /// The header, and a row for each op and device.
@@ -75,11 +80,11 @@ fn table_rows(report: &GateReport, with_baseline: bool) -> Vec<Vec<String>> {
 
 fn markdown(report: &GateReport, rows: &[Vec<String>]) -> String {
     let mut text = format!("## kernelfleet gate: {}\n\n", if report.passed { "passed" } else { "failed" });
-    for failure in &report.failures {
-        let _ = writeln!(text, "- {}", escape(failure));
+    for remark in report.failures.iter().cloned().chain(caveats(report)) {
+        let _ = writeln!(text, "- {}", escape(&remark));
     }
     if !report.results.is_empty() {
-        text += if report.failures.is_empty() { "" } else { "\n" };
+        text += if text.ends_with("\n\n") { "" } else { "\n" };
         let _ = writeln!(
             text,
             "Scored on the {:.1}% of problems that were kept out of training.\n",

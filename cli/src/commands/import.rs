@@ -54,7 +54,14 @@ impl Args {
         for device in devices {
             catalog.devices.entry(device.name.clone()).or_default().fill_from(device);
         }
-        resolve_op(argument, &catalog)
+        let asked = resolve_op(argument, &catalog)?;
+        // An op file that the corpus has outgrown would take the columns added since for unknown ones.
+        match Corpus::open(&self.corpus) {
+            Ok(corpus) if corpus.has_held(&asked).or_corpus_failure()? => {
+                Ok(catalog.ops.remove(&asked.name).unwrap_or(asked))
+            }
+            _ => Ok(asked),
+        }
     }
 }
 

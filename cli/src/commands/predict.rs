@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use kernelfleet_corpus::{Query, read_queries};
@@ -7,10 +7,12 @@ use kernelfleet_selector::internal::{Estimate, OpModel, Setting, Surroundings};
 use rayon::prelude::*;
 
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::output::{print_records, significant};
+use crate::output::{note, print_records, significant};
 use crate::weight_file::{DeviceSpecs, load_weights};
 
 const ADDED_COLUMNS: [&str; 5] = ["predicted_us", "low_us", "high_us", "rank", "basis"];
+/// The `basis` column marks every row; the notes only say why.
+const MAX_CAVEATS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -76,13 +78,17 @@ impl<'m> Settings<'m> {
             let position = *known.entry((device, stack, method, &problem.labels)).or_insert(settings.distinct.len());
             if position == settings.distinct.len() {
                 let specs = specs.find(device);
-                let setting = model
-                    .setting(&Surroundings { device, specs: specs.as_ref(), stack, method }, model.labels_of(problem));
+                let setting = model.setting(
+                    &Surroundings { device, specs: specs.as_ref(), stack, method, literal: false },
+                    model.labels_of(problem),
+                );
                 let located = |error| Failure::bad_input(format!("{}: row {row}: {error}", path.display()));
                 settings.distinct.push(setting.map_err(located)?);
             }
             settings.of_row.push(position);
         }
+        let caveats: BTreeSet<String> = settings.distinct.iter().flat_map(Setting::caveats).collect();
+        caveats.iter().take(MAX_CAVEATS).for_each(|caveat| note(format!("note: {caveat}")));
         Ok(settings)
     }
 

@@ -25,7 +25,7 @@ pub struct Args {
     /// A table with the specs of a device that the file lacks
     #[arg(long, value_name = "FILE")]
     devices: Option<PathBuf>,
-    /// The stack [default: the one measured last on the device]
+    /// The stack [default: the device's, as `weights inspect` marks it]
     #[arg(long)]
     stack: Option<String>,
     /// The timing method [default: the one with the most samples]
@@ -72,8 +72,9 @@ impl Args {
         let problem = model.op().problem(self.fields.iter().map(|(name, value)| (&**name, &**value))).or_bad_input()?;
         let [device, stack, method] = [&self.device, &self.stack, &self.method].map(|it| it.as_deref().unwrap_or(""));
         let specs = DeviceSpecs::read(self.devices.as_ref())?.find(device);
-        let around = Surroundings { device, specs: specs.as_ref(), stack, method };
-        let choice = Choice::new(model.setting(&around, model.labels_of(&problem)).or_bad_input()?, &problem)?;
+        let around = Surroundings { device, specs: specs.as_ref(), stack, method, literal: false };
+        let setting = model.setting(&around, model.labels_of(&problem)).or_bad_input()?;
+        let (caveats, choice) = (setting.caveats(), Choice::new(setting, &problem)?);
 
         let predictions = [choice.pick()].into_iter().chain(choice.runners_up()).take(self.top.get());
         let mut lines: Vec<Line<'_>> =
@@ -81,7 +82,7 @@ impl Args {
         if self.explain {
             lines[0].explanation = choice.explain();
         } else {
-            choice.caveats().into_iter().for_each(|caveat| note(format!("note: {caveat}")));
+            caveats.into_iter().for_each(|caveat| note(format!("note: {caveat}")));
         }
         Ok(if self.json { print_json(&lines) } else { print_text(&lines) }?)
     }

@@ -138,3 +138,20 @@ fn stats_count_a_device_under_one_name() {
     let stats: Value = serde_json::from_str(&sandbox.ok("corpus stats --corpus c --json")).unwrap();
     assert_eq!((&stats[0]["samples"], &stats[0]["max_time_us"], &stats[1]), (&json!(2), &json!(13.3), &Value::Null));
 }
+
+#[test]
+fn an_outgrown_op_file_still_reads_the_columns_added_since() {
+    let sandbox = Sandbox::new();
+    sandbox.write("old.toml", "name = 'copy'\ndims = ['n']\nflops = 0\nbytes = 'n'");
+    sandbox.write("new.toml", "name = 'copy'\ndims = ['n', 'batch']\nflops = 0\nbytes = 'n'\ndefaults = { batch = 1 }");
+    sandbox.write("single.csv", "device,n,time_us\ngpu,8,1\n");
+    sandbox.write("batched.csv", "device,n,batch,time_us\ngpu,8,4,3\n");
+    for (table, op) in [("single", "old"), ("single", "new"), ("batched", "old")] {
+        sandbox.ok(&format!("import {table}.csv --corpus corpus --op {op}.toml"));
+    }
+    let rows = sandbox.json_rows("corpus export --corpus corpus --op copy");
+    let mut found: Vec<_> =
+        rows.iter().map(|row| ["batch", "time_us"].map(|field| row[field].as_f64().unwrap() as u32)).collect();
+    found.sort();
+    assert_eq!(found, [[1, 1], [4, 3]]);
+}

@@ -1,6 +1,7 @@
 //! The commands, run as a user runs them. One test binary, because linking is slow.
 
 mod background;
+mod calibrate;
 mod fleet;
 mod fleet_relay;
 mod import;

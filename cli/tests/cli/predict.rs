@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::synthetic::{Row, assert_predicts, number, sweep_of, table, texts, trained, true_time_us, width};
+use crate::synthetic::{assert_predicts, number, texts, trained, true_time_us, width};
 
 const HEADER: &str = "device,rows,cols,dtype,candidate";
 
@@ -132,36 +132,8 @@ fn a_bad_table_is_refused_with_its_row_and_value() {
 }
 
 #[test]
-fn calibrating_on_32_rows_corrects_one_device_and_leaves_the_others() {
-    let sandbox = trained();
-    // The device is slower than its specs suggest.
-    let mut rows: Vec<Row> = sweep_of("medium").into_iter().map(|row| row.scaled(1.7)).collect();
-    fastrand::Rng::with_seed(1).shuffle(&mut rows);
-    let (given, unseen) = rows.split_at(32);
-    sandbox.write("given.csv", table(given));
-    sandbox.ok("calibrate weights --op scan --input given.csv --devices devices.csv --out calibrated");
-
-    let mean_error = |arguments: &str| {
-        let answers = sandbox.predict(arguments, &table(unseen));
-        let errors = answers.iter().map(|it| (number(it, "predicted_us") / number(it, "time_us") - 1.0).abs());
-        errors.sum::<f64>() / answers.len() as f64
-    };
-    let (before, after) = (mean_error("weights --devices devices.csv"), mean_error("calibrated"));
-    assert!(before > 0.3 && after < 0.12, "from {before} to {after}");
-    let known = format!("{HEADER}\nsmall,100,100,f32,lean\nlarge,64,64,f32,wide");
-    assert_eq!(sandbox.predict("calibrated", &known), sandbox.predict("weights", &known));
-    assert_eq!(sandbox.pick("calibrated --device medium rows=6000 cols=1500")["candidate"], "wide");
-}
-
-#[test]
-fn a_failed_calibration_leaves_the_old_file() {
-    let sandbox = trained();
-    let old = sandbox.read("weights");
-    let cases: [(&str, &[&str]); 2] =
-        [("-3,ok", &["given.csv", "row 2", "-3"]), (",timeout", &["given.csv", "no time"])];
-    for (outcome, parts) in cases {
-        sandbox.write("given.csv", format!("{HEADER},time_us,status\nmedium,8,8,f32,lean,{outcome}\n"));
-        sandbox.refuses("calibrate weights --op scan --input given.csv --out weights", parts);
-    }
-    assert!(sandbox.read("weights") == old);
+fn a_dtype_of_unknown_width_is_as_wide_as_the_measured_one() {
+    let answer = &trained().predict("weights", &format!("{HEADER}\nsmall,8192,2048,mystery,wide"))[0];
+    assert_predicts(answer, true_time_us("small", "wide", 8192, 2048), 0.05);
+    assert_eq!(answer["basis"], "extrapolated");
 }

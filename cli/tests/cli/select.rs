@@ -132,3 +132,48 @@ fn a_bad_query_names_what_is_wrong() {
         sandbox.refuses(&format!("select weights {query}"), parts);
     }
 }
+
+#[test]
+fn a_packs_constraints_rule_out_and_rank_last_where_they_cannot_be_checked() {
+    let sandbox = crate::synthetic::empty();
+    sandbox.import("corpus", &sweep());
+    let wide = r#"{"name": "wide", "labels": {"dtype": ["f32"]}, "constraints": ["cols % 8 == 0", "sm_count >= 10"]}"#;
+    let space = format!(r#"{{"pack": "scans", "revision": "", "op": "scan", "kernels": [{wide}]}}"#);
+    let corpus = kernelfleet_corpus::Corpus::open(sandbox.path("corpus").to_str().unwrap()).unwrap();
+    corpus.register_space(&serde_json::from_str(&space).unwrap()).unwrap();
+    sandbox.ok("train --corpus corpus --out weights");
+
+    let order =
+        |query: &str| texts(&sandbox.select(&format!("weights rows=6000 --top 3 {query}")), "candidate").join(" ");
+    assert_eq!(order("--device small cols=1504"), "wide padded lean");
+    assert_eq!(order("--device small cols=1500"), "padded lean");
+    assert_eq!(order("--device small cols=1504 dtype=f16"), "padded lean");
+    assert_eq!(order("--device medium --devices devices.csv cols=1504"), "wide padded lean");
+    assert_eq!(order("--device medium cols=1504"), "padded lean wide");
+    let explained = sandbox.ok("select weights --op scan --device small rows=6000 cols=1500 --explain");
+    assert!(explained.contains("Ruled out: wide needs `cols % 8 == 0`"), "{explained}");
+}
+
+#[test]
+fn builtin_knows_each_built_in_op_and_the_drivers_names() {
+    let sandbox = crate::synthetic::empty();
+    let select = |device: &str, query: &str| {
+        let output =
+            sandbox.command(&format!("select builtin --json --op {query}")).args(["--device", device]).output();
+        serde_json::from_slice::<serde_json::Value>(&output.unwrap().stdout).unwrap()[0].clone()
+    };
+    let attention = "batch=8 context=3000 heads=32 kv_heads=8 head_dim=128 dtype=bf16";
+    for query in [
+        "matmul m=1 n=4096 k=4096 dtype=bf16".to_owned(),
+        format!("attention_decode {attention}"),
+        format!("attention_prefill {attention}"),
+        "rms_norm tokens=3000 hidden=4096 dtype=f16".to_owned(),
+        "rope tokens=3000 heads=32 kv_heads=8 head_dim=128 dtype=f16".to_owned(),
+        "swiglu tokens=3000 ffn=14336 dtype=f16".to_owned(),
+    ] {
+        let pick = select("h100_sxm", &query);
+        assert_eq!(pick, select("NVIDIA H100 80GB HBM3", &query));
+        let share_of_peak = (number(&pick, "tflops") / 989.0).max(number(&pick, "gb_per_s") / 3350.0);
+        assert!((0.2..1.0).contains(&share_of_peak) && pick["had_choice"] == false, "{query}: {pick}");
+    }
+}

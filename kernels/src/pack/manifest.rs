@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kernelfleet_ops::{toml_file, Constraint, Formula, KernelSpace, ParamValue};
+use kernelfleet_ops::{Constraint, Formula, KernelSpace, ParamValue, toml_file};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -184,4 +184,3 @@ impl Manifest {
         }
     }
 }
-

@@ -8,6 +8,8 @@ pub struct Calibration {
     pub anchors: Vec<Anchor>,
     /// Half the width of a 90% interval, from leaving each anchor out in turn.
     pub half_width: f64,
+    /// The variants and candidates that only failed.
+    pub failed: Vec<(usize, u32)>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -36,6 +38,7 @@ pub struct Covariance {
     pub curves: f64,
     pub shares: f64,
     pub nearby: f64,
+    pub variant: f64,
     pub candidate: f64,
     /// What each coordinate of a place is multiplied by.
     pub inverse_lengths: Vec<f64>,
@@ -52,6 +55,7 @@ impl Covariance {
             + self.curves * dot(&left.curves, &right.curves)
             + self.shares * dot(&left.shares, &right.shares)
             + self.nearby * closeness
+            + if left.variant == right.variant { self.variant } else { 0.0 }
             + if same_kernel { self.candidate * (1.0 + closeness) } else { 0.0 }
     }
 }

@@ -4,7 +4,6 @@ use super::Contender;
 use super::calibration::Site;
 use super::features::Subject;
 use super::forest::Forest;
-use super::measured::Outcome;
 use super::roofline::Work;
 use super::setting::{Setting, Source, Surroundings, has_specs};
 use crate::Basis;
@@ -59,7 +58,8 @@ impl Setting<'_> {
     pub fn estimate(&self, dims: &[f64], contender: Contender<'_>) -> Estimate {
         let query = self.subject(dims, contender);
         let work = self.model.layout.work(&self.model.section, &query);
-        let measured = self.outcomes(dims).find(|outcome| Some(outcome.candidate) == contender.index);
+        let measured =
+            self.outcomes_in(self.context, dims).into_iter().find(|outcome| Some(outcome.candidate) == contender.index);
         let (time_us, half_width, basis) = match measured.and_then(|outcome| outcome.time_us).filter(|_| !self.stale) {
             // Both the stored time and the next one carry noise.
             Some(time_us) => (f64::from(time_us), Z_90 * std::f64::consts::SQRT_2 * self.noise(), Basis::Measured),
@@ -85,15 +85,8 @@ impl Setting<'_> {
         self.model.section.contexts[self.context.unwrap_or(self.sources[0].context)].noise
     }
 
-    /// What was measured on this very problem, the pick first.
-    pub fn outcomes(&self, dims: &[f64]) -> impl Iterator<Item = Outcome> + '_ {
-        let found =
-            self.variant.zip(self.context).map(|(variant, context)| self.model.measured.find(dims, variant, context));
-        found.into_iter().flatten()
-    }
-
     pub(crate) fn subject<'a>(&'a self, dims: &'a [f64], contender: Contender<'a>) -> Subject<'a> {
-        Subject { dims, labels: &self.labels, device: &self.device, params: &contender.candidate.params }
+        Subject { dims, labels: &self.sized_labels, device: &self.device, params: &contender.candidate.params }
     }
 
     pub(crate) fn binned(&self, subject: &Subject<'_>, source: &Source<'_>, candidate: Option<u32>) -> (Vec<u8>, Work) {
@@ -103,11 +96,15 @@ impl Setting<'_> {
     }
 
     fn basis(&self, contender: Contender<'_>, outside: f64) -> Basis {
+        let source = &self.sources[0];
+        let mut on_device = self.model.section.series.iter().filter(|series| series.device == source.series.device);
+        let ran_here = source.ran(contender.index);
         if self.new_device {
             Basis::NewDevice
-        } else if contender.index.is_none() {
+        } else if !ran_here && !contender.index.is_some_and(|index| on_device.any(|series| series.ran.contains(&index)))
+        {
             Basis::NewCandidate
-        } else if outside > 0.0 || self.stale || self.borrowed_labels().is_some() {
+        } else if outside > 0.0 || !ran_here || self.stale || self.borrowed_labels().is_some() {
             Basis::Extrapolated
         } else {
             Basis::InRange

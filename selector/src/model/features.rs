@@ -8,8 +8,11 @@ use crate::format::manifest::{OpSection, Series};
 /// Ops with more dims than this get no feature for each pair of dims: the pairs would crowd out the rest.
 const MAX_PAIRED_DIMS: usize = 6;
 
-/// Vector loads and tensor cores care about multiples of up to 16. Tile sizes are for an op's own features.
-const MAX_ALIGNMENT_BITS: u32 = 4;
+/// Vector loads and tensor cores care about multiples of up to 8. Tile sizes are for an op's own features.
+const MAX_ALIGNMENT_BITS: u32 = 3;
+
+/// Stands for flops or bytes that overflow, and leaves room to square it.
+const MAX_WORK: f64 = 1e100;
 
 #[derive(Clone, Debug)]
 pub struct Feature {
@@ -140,7 +143,7 @@ impl Layout {
         for formula in &self.formulas[..formulas] {
             slots.push(formula.evaluate(&slots));
         }
-        let amount = |value: f64| if value.is_finite() && value > 0.0 { value } else { 0.0 };
+        let amount = |value: f64| if value > 0.0 { value.min(MAX_WORK) } else { 0.0 };
         let work = Work { flops: amount(slots[inputs]), bytes: amount(slots[inputs + 1]) };
         (slots, work)
     }

@@ -93,10 +93,10 @@ impl Measured {
         })
     }
 
-    /// The outcomes on one problem in one context, the pick first.
-    pub fn find(&self, dims: &[f64], variant: usize, context: usize) -> impl Iterator<Item = Outcome> + '_ {
+    /// The outcomes on one problem. Within a context the pick is first.
+    pub fn find(&self, dims: &[f64], variant: usize) -> impl Iterator<Item = Outcome> + use<'_> {
         let rows = self.position(dims, variant).map_or(0..0, |problem| self.rows(problem));
-        rows.filter(move |row| self.contexts[*row] as usize == context).map(|row| self.outcome(row))
+        rows.map(|row| self.outcome(row))
     }
 
     fn position(&self, dims: &[f64], variant: usize) -> Option<usize> {
@@ -205,7 +205,11 @@ mod tests {
         for compact in [false, true] {
             let measured = Measured::new(2, problems.clone(), compact);
             let times = |dims: [f64; 2], variant, context| -> Vec<_> {
-                measured.find(&dims, variant, context).map(|outcome| outcome.time_us.map(f32::round)).collect()
+                measured
+                    .find(&dims, variant)
+                    .filter(|outcome| outcome.context == context)
+                    .map(|outcome| outcome.time_us.map(f32::round))
+                    .collect()
             };
             assert_eq!(times([1.0, 5.5], 1, 0), [Some(20.0)]);
             assert_eq!(times([2.0, 1.0], 0, 0), [Some(30.0)]);

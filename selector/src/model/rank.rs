@@ -102,7 +102,7 @@ impl<'m> Setting<'m> {
         needs_score: impl Fn(&Standing<'m>) -> bool,
     ) -> Vec<Ranked<'m>> {
         let problem = self.model.problem_of(dims, &self.labels);
-        let mut outcomes: Vec<Outcome> = self.outcomes(dims).collect();
+        let mut outcomes = self.contest(dims);
         let pick = outcomes.first().copied();
         outcomes.sort_by_key(|outcome| outcome.candidate);
         let judge = |(position, contender): (usize, &Contender<'_>)| {
@@ -164,7 +164,10 @@ impl<'m> Setting<'m> {
         let on_device = || section.series.iter().filter(|series| Some(series.device) == device);
         // A pack's own word on labels outweighs the absence of samples.
         let vouched_for = kernels().next().is_some() && on_device().any(|series| holds(&series.ran));
-        if on_device().any(|series| Some(series.variant) == self.variant && holds(&series.failed)) {
+        let calibrated = self.calibration().zip(self.variant);
+        if calibrated.is_some_and(|(calibration, variant)| calibration.failed.contains(&(variant, index)))
+            || on_device().any(|series| Some(series.variant) == self.variant && holds(&series.failed))
+        {
             Standing::AlwaysFailedHere
         } else if vouched_for || self.sources.iter().any(|source| holds(&source.series.ran)) {
             standing

@@ -5,6 +5,7 @@ use kernelfleet_ops::{Device, dtype_bytes};
 use super::OpModel;
 use super::calibration::Calibration;
 use super::features::{Placement, Subject};
+use super::measured::Outcome;
 use super::roofline::Roofline;
 use crate::SelectError;
 use crate::format::manifest::{Context, Series};
@@ -20,6 +21,8 @@ pub struct Surroundings<'a> {
     pub specs: Option<&'a Device>,
     pub stack: &'a str,
     pub method: &'a str,
+    /// Take an empty stack or method to mean the one that has no name, where there is one.
+    pub literal: bool,
 }
 
 /// Measurements that an answer is drawn from.
@@ -38,6 +41,8 @@ pub struct Setting<'m> {
     pub model: &'m OpModel,
     pub device: Device,
     pub labels: Vec<String>,
+    /// The labels that formulas see: a dtype of unknown width is as wide as the one that stands in for it.
+    pub(crate) sized_labels: Vec<String>,
     /// Absent for a device that was neither trained on nor calibrated.
     pub context: Option<usize>,
     pub variant: Option<usize>,
@@ -61,16 +66,25 @@ impl OpModel {
             device.fill_from(specs);
         }
         let context = known.and_then(|known| self.best_context(known, around, |_| true));
-        let sources = match trained {
-            Some(series) => self.source(series, &device, &labels, around).into_iter().collect(),
-            None => self.donors(&device, &labels, around),
+        let settled = context.map(|context| &section.contexts[context]);
+        let settled = settled.map_or(*around, |it| Surroundings {
+            stack: &it.stack,
+            method: &it.method,
+            literal: true,
+            ..*around
+        });
+        let sources: Vec<_> = match trained {
+            Some(series) => self.source(series, &device, &labels, &settled).into_iter().collect(),
+            None => self.donors(&device, &labels, &settled),
         };
+        let sized_labels = self.sized_like(&labels, sources[0].series);
         Ok(Setting {
             model: self,
             stale: context.is_some_and(|context| mismatches(&section.contexts[context], around) != (false, false)),
             variant: section.variants.iter().position(|variant| *variant == labels),
             new_device: trained.is_none(),
             typical: trained.is_none().then(|| self.typical_roofline(&device, &labels)).flatten(),
+            sized_labels,
             device,
             labels,
             context,
@@ -106,7 +120,16 @@ impl OpModel {
     fn best_context(&self, device: usize, around: &Surroundings<'_>, usable: fn(&Context) -> bool) -> Option<usize> {
         let contexts = self.section.contexts.iter().enumerate();
         let own = contexts.filter(|(_, context)| context.device == device && usable(context));
-        own.min_by_key(|(_, context)| (mismatches(context, around), context.preference)).map(|(index, _)| index)
+        let inexact = |it: &Context| around.literal && (&*it.stack, &*it.method) != (around.stack, around.method);
+        own.min_by_key(|(_, it)| (mismatches(it, around), inexact(it), it.preference)).map(|(index, _)| index)
+    }
+
+    fn sized_like(&self, labels: &[String], series: &Series) -> Vec<String> {
+        let all = self.op().labels.iter().zip(labels).zip(&self.section.variants[series.variant]);
+        let sized = all.map(
+            |((name, asked), had)| if name.ends_with("dtype") && dtype_bytes(asked).is_none() { had } else { asked },
+        );
+        sized.cloned().collect()
     }
 
     /// The device's series with these labels or, failing that, with the most similar.
@@ -123,7 +146,7 @@ impl OpModel {
 
     fn moved_roofline(&self, series: &Series, device: &Device, labels: &[String]) -> Roofline {
         let from = (&self.section.devices[series.device], self.layout.dtype(&self.section.variants[series.variant]));
-        series.roofline.moved(from, (device, self.layout.dtype(labels)))
+        series.roofline.moved(from, (device, self.layout.dtype(&self.sized_like(labels, series))))
     }
 
     fn source<'m>(
@@ -165,6 +188,38 @@ impl<'m> Setting<'m> {
     pub fn borrowed_labels(&self) -> Option<&'m [String]> {
         Some(self.model.section.variants[self.sources[0].series.variant].as_slice())
             .filter(|labels| *labels != self.labels)
+    }
+
+    /// Whether training or calibration saw this problem on this device, under any stack.
+    pub fn has_seen(&self, dims: &[f64]) -> bool {
+        let contexts = &self.model.section.contexts;
+        let device = self.context.map(|context| contexts[context].device);
+        let mut outcomes = self.variant.into_iter().flat_map(|variant| self.model.measured.find(dims, variant));
+        outcomes.any(|outcome| Some(contexts[outcome.context as usize].device) == device)
+    }
+
+    /// What was measured on this very problem in one context, the pick first.
+    pub(crate) fn outcomes_in(&self, context: Option<usize>, dims: &[f64]) -> Vec<Outcome> {
+        let outcomes = self.variant.into_iter().flat_map(|variant| self.model.measured.find(dims, variant));
+        outcomes.filter(|outcome| Some(outcome.context as usize) == context).collect()
+    }
+
+    /// The measurements that decide this problem's pick, the pick first.
+    pub(crate) fn contest(&self, dims: &[f64]) -> Vec<Outcome> {
+        let mut own = self.outcomes_in(self.context, dims);
+        if self.calibration().is_none() || own.iter().filter(|outcome| outcome.time_us.is_some()).count() > 1 {
+            return own;
+        }
+        // A calibration samples rows at random, so a lone time is no win. What the same stack was trained on still is.
+        own.retain(|outcome| outcome.time_us.is_none());
+        let names = |context: usize| {
+            let Context { device, stack, method, .. } = &self.model.section.contexts[context];
+            (device, stack, method)
+        };
+        let trained = Some(self.sources[0].context).filter(|source| Some(names(*source)) == self.context.map(names));
+        let mut inherited = self.outcomes_in(trained, dims);
+        inherited.retain(|outcome| own.iter().all(|failure| failure.candidate != outcome.candidate));
+        [inherited, own].concat()
     }
 
     pub(crate) fn calibration(&self) -> Option<&'m Calibration> {

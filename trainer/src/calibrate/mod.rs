@@ -1,10 +1,14 @@
 //! Adapts a weight file to a device, or to a new stack, from a few measurements.
+//!
+//! The measurements get a context of their own, so nothing that was trained is lost.
 
 mod process;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kernelfleet_selector::internal::{Context, Measured, MeasuredProblem, OpModel, Site, WeightFile, has_specs};
+use kernelfleet_selector::internal::{
+    Context, Measured, MeasuredProblem, OpModel, Outcome, Site, Surroundings, WeightFile, has_specs,
+};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -17,10 +21,18 @@ use crate::stats::{mape, mean, thinned};
 /// Each anchor costs every later prediction a little. With more rows than this, training is the better tool.
 const MAX_ANCHORS: usize = 256;
 
+/// How far off, in log time, a prediction for another device usually is.
+const DOUBT_WITH_SPECS: f64 = 0.25;
+const DOUBT_WITHOUT_SPECS: f64 = 0.6;
+
 #[derive(Debug, thiserror::Error)]
 pub enum CalibrateError {
     #[error(transparent)]
     UnknownOp(#[from] kernelfleet_selector::SelectError),
+    #[error("the weight file has no candidate `{name}` with those parameters; import and train to add one")]
+    UnknownCandidate { name: String },
+    #[error("the weight file has several candidates, so each row needs a `candidate`")]
+    NoCandidate,
     #[error("there is no successful measurement of {device} to calibrate on")]
     NoSamples { device: String },
 }
@@ -30,52 +42,35 @@ pub struct Calibrated {
     pub op: String,
     pub device: String,
     pub stack: String,
+    /// With any that an earlier calibration had for other labels.
     pub rows: usize,
-    /// On the rows given, before calibrating.
+    /// On those rows, without any calibration.
     pub mape_before: f64,
     /// On the same rows, each predicted from the others alone.
     pub mape_after: f64,
 }
 
-/// Replaces any earlier calibration of the same device, stack and method.
+/// Replaces any earlier calibration of the same device, stack, method and labels.
 pub fn calibrate(file: &mut WeightFile, tables: &Tables) -> Result<Vec<Calibrated>, CalibrateError> {
     let mut summaries = Vec::new();
     for table in &tables.tables {
-        file.op(&table.op.name)?;
+        let known = file.op(&table.op.name)?;
+        match table.candidates.iter().find(|candidate| known.contender(candidate).index.is_none()) {
+            Some(unknown) if unknown.name.is_empty() => return Err(CalibrateError::NoCandidate),
+            Some(unknown) => return Err(CalibrateError::UnknownCandidate { name: unknown.name.clone() }),
+            None => {}
+        }
         for model in file.ops.iter_mut().filter(|model| model.op().name == table.op.name) {
             for context in 0..table.contexts.len() {
-                summaries.push(calibrate_context(model, table, context)?);
+                let rows = table.rows.iter().filter(|row| row.context as usize == context && !row.outdated);
+                let target = adopt_context(model, table, context);
+                store_outcomes(model, table, rows.collect(), target);
+                let device = table.devices[table.contexts[context].device].name.clone();
+                summaries.push(fit_context(model, target).ok_or(CalibrateError::NoSamples { device })?);
             }
         }
     }
     Ok(summaries)
-}
-
-fn calibrate_context(model: &mut OpModel, table: &Table, context: usize) -> Result<Calibrated, CalibrateError> {
-    let device = table.devices[table.contexts[context].device].name.clone();
-    let no_samples = || CalibrateError::NoSamples { device: device.clone() };
-    let rows: Vec<&Row> = table.rows.iter().filter(|row| row.context as usize == context && !row.outdated).collect();
-    let target = adopt_context(model, table, context);
-    replace_outcomes(model, table, &rows, target);
-
-    let timed: Vec<&Row> = rows.iter().copied().filter(|row| row.time_us.is_some()).collect();
-    let observe = |row: &&Row| -> Option<(Site, f64)> {
-        let judged = Judged::new(model, table, row)?;
-        let contender = model.contender(&table.candidates[row.candidate as usize]);
-        let (log_time, site) = judged.setting.calibration_input(&judged.dims, contender);
-        Some((site, libm::log(row.time_us?) - log_time))
-    };
-    let observed: Vec<_> = thinned(&timed, MAX_ANCHORS).par_iter().filter_map(observe).collect();
-    let (sites, misses): (Vec<Site>, Vec<f64>) = observed.into_iter().unzip();
-    let mape_before = mape(&misses).ok_or_else(no_samples)?;
-    let section = &mut model.section;
-    let usual_doubt = if has_specs(&section.devices[section.contexts[target].device]) { 0.25 } else { 0.6 };
-    let doubt = mean(misses.iter().copied()).unwrap_or(0.0).abs().max(usual_doubt);
-    let (calibration, left_out) = process::fit(sites, &misses, doubt).ok_or_else(no_samples)?;
-    let mape_after = mape(&left_out).ok_or_else(no_samples)?;
-    section.contexts[target].calibration = Some(calibration);
-    let stack = section.contexts[target].stack.clone();
-    Ok(Calibrated { op: table.op.name.clone(), device, stack, rows: timed.len(), mape_before, mape_after })
 }
 
 /// The model's context for these measurements, added if need be, and made its device's default.
@@ -86,13 +81,15 @@ fn adopt_context(model: &mut OpModel, table: &Table, context: usize) -> usize {
         section.devices.push(specs.clone());
         section.devices.len() - 1
     });
-    let agrees = |given: &str, known: &str| given.is_empty() || given == known;
-    let same = |known: &Context| {
-        known.device == device && agrees(&own.stack, &known.stack) && agrees(&own.method, &known.method)
-    };
-    let existing = (0..section.contexts.len()).filter(|index| same(&section.contexts[*index]));
-    let target = existing.min_by_key(|index| section.contexts[*index].preference).unwrap_or_else(|| {
-        let (stack, method, noise) = (own.stack.clone(), own.method.clone(), own.noise);
+    // Rows that name no stack or method are taken to be of the usual one.
+    let usual = section.contexts.iter().filter(|known| known.device == device).min_by_key(|known| known.preference);
+    let or_usual = |given: &String, usual: Option<&String>| usual.filter(|_| given.is_empty()).unwrap_or(given).clone();
+    let (stack, method) =
+        (or_usual(&own.stack, usual.map(|it| &it.stack)), or_usual(&own.method, usual.map(|it| &it.method)));
+    let same = |it: &Context| it.rows == 0 && (it.device, &it.stack, &it.method) == (device, &stack, &method);
+    let target = section.contexts.iter().position(same).unwrap_or(section.contexts.len());
+    if target == section.contexts.len() {
+        let noise = own.noise;
         section.contexts.push(Context {
             device,
             stack,
@@ -103,24 +100,16 @@ fn adopt_context(model: &mut OpModel, table: &Table, context: usize) -> usize {
             noise,
             calibration: None,
         });
-        section.contexts.len() - 1
-    });
+    }
     for (index, known) in section.contexts.iter_mut().enumerate().filter(|(_, known)| known.device == device) {
         known.preference = if index == target { 0 } else { known.preference.saturating_add(1) };
     }
     target
 }
 
-/// The new measurements replace the context's old ones, which the calibration says no longer hold.
-fn replace_outcomes(model: &mut OpModel, table: &Table, rows: &[&Row], target: usize) {
-    let key = |variant: u32, dims: &[f64]| (variant, dims.iter().map(|dim| dim.to_bits()).collect::<Vec<_>>());
-    let mut problems: BTreeMap<_, MeasuredProblem> = BTreeMap::new();
-    for mut problem in model.measured.problems() {
-        problem.outcomes.retain(|outcome| outcome.context as usize != target);
-        problems.insert(key(problem.variant, &problem.dims), problem);
-    }
-    let mut rows = rows.to_vec();
+fn store_outcomes(model: &mut OpModel, table: &Table, mut rows: Vec<&Row>, target: usize) {
     rows.sort_by(|a, b| a.time_us.unwrap_or(f64::MAX).total_cmp(&b.time_us.unwrap_or(f64::MAX)));
+    let mut fresh = Vec::new();
     for row in rows {
         let Some(Judged { setting, dims, .. }) = Judged::new(model, table, row) else { continue };
         let Some(candidate) = model.contender(&table.candidates[row.candidate as usize]).index else { continue };
@@ -128,11 +117,55 @@ fn replace_outcomes(model: &mut OpModel, table: &Table, rows: &[&Row], target: u
         let variant = variant.unwrap_or_else(|| {
             model.section.variants.push(labels);
             model.section.variants.len() - 1
-        }) as u32;
-        let problem =
-            problems.entry(key(variant, &dims)).or_insert(MeasuredProblem { variant, dims, outcomes: Vec::new() });
-        problem.outcomes.push(outcome(row, target as u32, candidate));
+        });
+        fresh.push(MeasuredProblem {
+            variant: variant as u32,
+            dims,
+            outcomes: vec![outcome(row, target as u32, candidate)],
+        });
     }
-    let problems = problems.into_values().filter(|problem| !problem.outcomes.is_empty()).collect();
-    model.measured = Measured::new(model.op().dims.len(), problems, model.measured.is_compact());
+    let replaced: BTreeSet<u32> = fresh.iter().map(|problem| problem.variant).collect();
+    let kept = model.measured.problems().map(|mut problem| {
+        problem.outcomes.retain(|outcome| outcome.context as usize != target || !replaced.contains(&problem.variant));
+        problem
+    });
+    let mut problems: BTreeMap<_, MeasuredProblem> = BTreeMap::new();
+    for mut problem in kept.chain(fresh).filter(|problem| !problem.outcomes.is_empty()) {
+        let key = (problem.variant, problem.dims.iter().map(|dim| dim.to_bits()).collect::<Vec<_>>());
+        let outcomes = std::mem::take(&mut problem.outcomes);
+        problems.entry(key).or_insert(problem).outcomes.extend(outcomes);
+    }
+    model.measured =
+        Measured::new(model.op().dims.len(), problems.into_values().collect(), model.measured.is_compact());
+}
+
+/// Fits to all that the context holds. `None` if that is nothing but failures.
+fn fit_context(model: &mut OpModel, target: usize) -> Option<Calibrated> {
+    let (section, problems) = (&model.section, model.measured.problems().collect::<Vec<_>>());
+    let all = problems.iter().flat_map(|problem| problem.outcomes.iter().map(move |outcome| (problem, outcome)));
+    let own = all.filter(|(_, outcome)| outcome.context as usize == target);
+    let (timed, failed): (Vec<_>, Vec<_>) = own.partition(|(_, outcome)| outcome.time_us.is_some());
+
+    let Context { device, stack, method, .. } = &section.contexts[target];
+    let device = &section.devices[*device];
+    let around = Surroundings { device: &device.name, specs: None, stack, method, literal: true };
+    let observe = |(problem, outcome): &(&MeasuredProblem, &Outcome)| -> Option<(Site, f64)> {
+        let setting = model.setting(&around, section.variants[problem.variant as usize].clone()).ok()?;
+        let (log_time, site) = setting.calibration_input(&problem.dims, model.contender_at(outcome.candidate));
+        Some((site, libm::log(outcome.time_us?.into()) - log_time))
+    };
+    let (sites, misses): (Vec<Site>, Vec<f64>) = thinned(&timed, MAX_ANCHORS).par_iter().filter_map(observe).unzip();
+    let usual_doubt = if has_specs(device) { DOUBT_WITH_SPECS } else { DOUBT_WITHOUT_SPECS };
+    let doubt = mean(misses.iter().copied())?.abs().max(usual_doubt);
+    let (mut calibration, left_out) = process::fit(sites, &misses, doubt)?;
+
+    let kernels = |rows: &[(&MeasuredProblem, &Outcome)]| -> BTreeSet<_> {
+        rows.iter().map(|(problem, outcome)| (problem.variant as usize, outcome.candidate)).collect()
+    };
+    calibration.failed = kernels(&failed).difference(&kernels(&timed)).copied().collect();
+    let (op, device, stack) = (model.op().name.clone(), device.name.clone(), stack.clone());
+    let summary =
+        Calibrated { op, device, stack, rows: timed.len(), mape_before: mape(&misses)?, mape_after: mape(&left_out)? };
+    model.section.contexts[target].calibration = Some(calibration);
+    Some(summary)
 }

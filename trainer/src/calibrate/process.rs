@@ -47,7 +47,15 @@ pub fn fit(sites: Vec<Site>, misses: &[f64], doubt: f64) -> Option<(Calibration,
     let count = sites.len() as f64;
     let seen = quantile(left_out.iter().map(|miss| miss.abs()), 0.9 * (1.0 + 1.0 / count))?;
     let anchors = sites.into_iter().zip(weights).map(|(site, weight)| Anchor { site, weight }).collect();
-    Some((Calibration { kernel, anchors, half_width: libm::hypot(seen, Z_90 * doubt / libm::sqrt(count)) }, left_out))
+    Some((
+        Calibration {
+            kernel,
+            anchors,
+            failed: Vec::new(),
+            half_width: libm::hypot(seen, Z_90 * doubt / libm::sqrt(count)),
+        },
+        left_out,
+    ))
 }
 
 fn factorise(kernel: &Covariance, sites: &[Site], variances: &[f64]) -> Option<Cholesky> {
@@ -67,7 +75,9 @@ fn covariance(sites: &[Site], doubt: f64) -> Covariance {
     let several_kernels =
         sites.iter().any(|site| (site.candidate, site.variant) != (sites[0].candidate, sites[0].variant));
     Covariance {
-        level: doubt * doubt,
+        // Half of a miss is taken to be the device's, and to carry over to other labels.
+        level: 0.5 * doubt * doubt,
+        variant: 0.5 * doubt * doubt,
         curves: CURVE_VARIANCE,
         shares: 0.5 * doubt * doubt,
         nearby: LOCAL_VARIANCE,

@@ -16,6 +16,8 @@ pub struct Filter {
     pub until_us: Option<i64>,
     /// Flags that do not keep a sample out.
     pub allowed_flags: Vec<String>,
+    /// Revisions that replace the others of their candidates, whatever the dates say.
+    pub current_revisions: Vec<String>,
     /// The share of problems to leave out, by a fixed hash.
     pub holdout: f64,
 }
@@ -65,6 +67,7 @@ impl Filter {
             ("methods", &self.methods),
             ("campaigns", &self.campaigns),
             ("allowed_flags", &self.allowed_flags),
+            ("current_revisions", &self.current_revisions),
         ];
         let lists = lists.into_iter().filter(|(_, values)| !values.is_empty()).map(|(name, values)| {
             let mut values = values.clone();

@@ -2,6 +2,7 @@
 
 mod filter;
 mod interner;
+mod repeats;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -32,6 +33,16 @@ pub struct Tables {
 }
 
 impl Tables {
+    /// Where only spelling could say which of two revisions is the later.
+    pub fn revision_warnings(&self) -> impl Iterator<Item = String> + '_ {
+        self.tables.iter().flat_map(|table| {
+            table.guessed_orders.iter().map(|[old, new]| {
+                let op = &table.op.name;
+                format!("no date orders {op}'s revisions, so `{new}` replaces `{old}`; --current-revision chooses")
+            })
+        })
+    }
+
     /// Whether any sample succeeded.
     pub fn has_times(&self) -> bool {
         self.tables.iter().any(Table::has_times)
@@ -84,8 +95,11 @@ impl Dataset {
 
     pub fn finish(self) -> Tables {
         let catalog = self.catalog;
-        let tables =
-            self.builders.into_iter().map(|(op, builder)| builder.finish(&catalog.ops[&op], &catalog)).collect();
+        let tables = self
+            .builders
+            .into_iter()
+            .map(|(op, builder)| builder.finish(&catalog.ops[&op], &catalog, &self.filter.current_revisions))
+            .collect();
         Tables { tables, catalog, filter: self.filter, left_out: self.left_out }
     }
 }

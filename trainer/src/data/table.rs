@@ -1,12 +1,13 @@
 //! One op's samples, with repeats reduced to one row.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use kernelfleet_ops::{Candidate, Catalog, Device, Op, Problem, Sample, Status};
 use sha2::{Digest, Sha256};
 
 use super::interner::Interner;
-use crate::stats::{median, standard_error};
+use super::repeats::{Reduced, Repeat, reduce};
+use crate::stats::median;
 
 /// Assumed where nothing was measured twice: what a careful GPU benchmark repeats to.
 const DEFAULT_NOISE: f64 = 0.015;
@@ -23,6 +24,8 @@ pub(crate) struct Table {
     pub candidates: Vec<Candidate>,
     /// For each candidate, the revisions that are current in some context.
     pub revisions: Vec<BTreeSet<String>>,
+    /// Each undated revision that gave way to another, with that other.
+    pub guessed_orders: Vec<[String; 2]>,
     /// Sorted by variant, shape, context and candidate.
     pub rows: Vec<Row>,
 }
@@ -43,7 +46,7 @@ pub(crate) struct Row {
     pub candidate: u32,
     /// The median of the repeats. Absent for a failure.
     pub time_us: Option<f64>,
-    /// Measured only at a revision that has since been replaced.
+    /// Measured only at a revision that has since been replaced, and scaled to the level of the current one.
     pub outdated: bool,
 }
 
@@ -98,15 +101,6 @@ pub(super) struct TableBuilder {
     samples: Vec<Repeat>,
 }
 
-struct Repeat {
-    /// Variant, shape, context and candidate.
-    key: [u32; 4],
-    revision: u32,
-    status: Status,
-    time_us: f64,
-    measured_at_us: Option<i64>,
-}
-
 impl TableBuilder {
     pub fn add(&mut self, op: &Op, mut sample: Sample) {
         let labels = op.labels.iter().map(|label| sample.problem.labels.remove(label).unwrap_or_default()).collect();
@@ -125,7 +119,7 @@ impl TableBuilder {
         self.samples.push(Repeat { key, revision, status, time_us, measured_at_us: sample.measured_at_us });
     }
 
-    pub fn finish(self, op: &Op, catalog: &Catalog) -> Table {
+    pub fn finish(self, op: &Op, catalog: &Catalog, current: &[String]) -> Table {
         let (variants, variant_places) = self.variants.into_sorted();
         let (shapes, shape_places) = self.shapes.into_sorted();
         let (context_keys, context_places) = self.contexts.into_sorted();
@@ -137,41 +131,24 @@ impl TableBuilder {
             sample.key = std::array::from_fn(|part| places[part][sample.key[part] as usize]);
             sample.revision = revision_places[sample.revision as usize];
         }
-        samples.sort_unstable_by(|a, b| a.key.cmp(&b.key).then(a.time_us.total_cmp(&b.time_us)));
-
-        let ages = revision_ages(&samples, &revision_names);
-        let mut current: BTreeMap<[u32; 2], u32> = BTreeMap::new();
         let mut last_measured = vec![None; context_keys.len()];
-        for Repeat { key: [.., context, candidate], revision, measured_at_us, .. } in &samples {
-            let newest = current.entry([*context, *candidate]).or_insert(*revision);
-            *newest = std::cmp::max_by_key(*newest, *revision, |revision| ages[*revision as usize]);
-            last_measured[*context as usize] = last_measured[*context as usize].max(*measured_at_us);
+        for sample in &samples {
+            let date = &mut last_measured[sample.key[2] as usize];
+            *date = (*date).max(sample.measured_at_us);
         }
+        let Reduced { rows, current_revisions, guessed_orders, mut scatters } =
+            reduce(samples, &revision_names, current);
+        let name = |revision: u32| revision_names[revision as usize].clone();
         let mut revisions = vec![BTreeSet::new(); candidates.len()];
-        for ([_, candidate], revision) in &current {
-            revisions[*candidate as usize].insert(revision_names[*revision as usize].clone());
+        for ([_, candidate], revision) in current_revisions {
+            revisions[candidate as usize].insert(name(revision));
         }
-
-        let mut scatters = vec![Vec::new(); context_keys.len()];
-        let reduce = |repeats: &[Repeat]| {
-            let [variant, shape, context, candidate] = repeats[0].key;
-            let newest = repeats.iter().map(|repeat| repeat.revision).max_by_key(|revision| ages[*revision as usize]);
-            let repeats: Vec<_> = repeats.iter().filter(|repeat| Some(repeat.revision) == newest).collect();
-            let times: Vec<f64> = repeats.iter().filter(|it| it.status == Status::Ok).map(|it| it.time_us).collect();
-            let logs: Vec<f64> = times.iter().map(|time| libm::log(*time)).collect();
-            scatters[context as usize].extend(standard_error(&logs).map(|error| error * libm::sqrt(logs.len() as f64)));
-            // One wrong answer condemns a candidate; a stray timeout does not.
-            let failed = repeats.iter().any(|repeat| repeat.status == Status::Wrong) || 2 * times.len() < repeats.len();
-            let outdated = newest != Some(current[&[context, candidate]]);
-            Row { variant, shape, context, candidate, time_us: median(times).filter(|_| !failed), outdated }
-        };
-        let rows = samples.chunk_by(|a, b| a.key == b.key).map(reduce).collect();
+        let guessed_orders = guessed_orders.into_iter().map(|pair| pair.map(name)).collect();
 
         let mut devices: Vec<Device> = Vec::new();
         let mut contexts = Vec::new();
-        for (([name, stack, method], last_measured_us), scatter) in
-            context_keys.into_iter().zip(last_measured).zip(scatters)
-        {
+        for (([name, stack, method], last_measured_us), index) in context_keys.into_iter().zip(last_measured).zip(0..) {
+            let scatter = scatters.remove(&index).unwrap_or_default();
             if devices.last().is_none_or(|device| device.name != name) {
                 devices.push(catalog.devices.get(&name).cloned().unwrap_or_else(|| Device::named(&name)));
             }
@@ -180,25 +157,6 @@ impl TableBuilder {
             contexts.push(TableContext { device: devices.len() - 1, stack, method, last_measured_us, noise });
         }
         let shapes = shapes.into_iter().map(|shape| shape.into_iter().map(f64::from_bits).collect()).collect();
-        Table { op: op.clone(), devices, contexts, variants, shapes, candidates, revisions, rows }
+        Table { op: op.clone(), devices, contexts, variants, shapes, candidates, revisions, guessed_orders, rows }
     }
-}
-
-/// For each revision, a key that is greater for a later one: its last date, then its name read as a version.
-fn revision_ages(samples: &[Repeat], names: &[String]) -> Vec<usize> {
-    let mut dates = vec![None; names.len()];
-    for sample in samples {
-        dates[sample.revision as usize] = dates[sample.revision as usize].max(sample.measured_at_us);
-    }
-    let mut order: Vec<usize> = (0..names.len()).collect();
-    order.sort_by_cached_key(|revision| (dates[*revision], version_key(&names[*revision])));
-    let mut ages = vec![0; names.len()];
-    order.into_iter().enumerate().for_each(|(age, revision)| ages[revision] = age);
-    ages
-}
-
-/// Orders `v9` before `v10`.
-fn version_key(name: &str) -> Vec<(usize, &[u8])> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect()
 }

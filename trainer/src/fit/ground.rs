@@ -69,7 +69,9 @@ impl<'a> Ground<'a> {
         Ok(booster.fit(&dataset)?)
     }
 
-    /// Fits a pilot and the head side by side. The head keeps as many trees as the pilot could use, or `least_trees`.
+    /// Fits a pilot and the head side by side. The head keeps at least `least_trees`.
+    ///
+    /// Stopping early costs more than stopping late, and few shapes validate, so it keeps twice what the pilot could use.
     pub fn boost_with_pilot(
         &self,
         booster: &Booster,
@@ -86,7 +88,7 @@ impl<'a> Ground<'a> {
         let (pilot, full) =
             rayon::join(|| self.boost(booster, targets, pilot_weights), || self.boost(booster, targets, weights));
         let (pilot, full) = (pilot?, full?);
-        let trees = pilot.useful_trees().max(least_trees);
+        let trees = (2 * pilot.useful_trees()).max(least_trees);
         let positions: Vec<usize> = usable().filter(|row| aside(*row)).collect();
         let predicted = self.predict(&pilot.first(trees)?, &positions);
         let total: f64 = full.gains.iter().sum();

@@ -1,5 +1,7 @@
 //! How wide a 90% interval must be.
 
+use std::collections::BTreeSet;
+
 use kernelfleet_selector::internal::{Forest, Z_90};
 
 use super::ground::Ground;
@@ -9,6 +11,7 @@ use crate::stats::{mean, quantile};
 
 /// In each half of the validation groups. With fewer, one width serves every problem.
 const LEAST_ROWS_FOR_SPREAD: usize = 500;
+const INDEPENDENT_ROWS_IN_GROUP: usize = 3;
 
 /// From misses on the very rows that the rooflines were fitted to, which flatter them.
 pub fn wide_half_width(ground: &Ground<'_>, misses: Vec<f64>) -> f64 {
@@ -23,8 +26,9 @@ pub fn wide_half_width(ground: &Ground<'_>, misses: Vec<f64>) -> f64 {
 
 /// Learns where the pilot missed by more, then scales that so that nine validation rows in ten are covered.
 pub fn size_intervals(ground: &Ground<'_>, misses: &[(usize, f64)]) -> Result<(Option<Forest>, f64), TrainError> {
-    // Few rows understate their own tail.
-    let covered = 0.9 * (1.0 + 1.0 / misses.len() as f64);
+    // A small sample understates its own tail, and the rows of a group are far from independent.
+    let groups: BTreeSet<_> = misses.iter().map(|(row, _)| ground.validation_group(*row)).collect();
+    let covered = 0.9 * (1.0 + 1.0 / misses.len().min(INDEPENDENT_ROWS_IN_GROUP * groups.len()) as f64);
     let noise = ground.model.section.contexts.iter().map(|context| context.noise).fold(f64::MAX, f64::min);
     let in_even_group = |(row, _): &(usize, f64)| ground.validation_group(*row).is_some_and(|group| group % 2 == 0);
     let (even, odd): (Vec<_>, Vec<_>) = misses.iter().copied().partition(in_even_group);

@@ -15,6 +15,7 @@ use crate::stats::{mape, median, thinned};
 const LEAST_ROWS_FOR_TREES: usize = 50;
 
 const TREES: usize = 1000;
+const SMALL_TABLE_ROWS: usize = 20_000;
 
 pub struct TimeFit {
     pub head: Option<Forest>,
@@ -53,7 +54,8 @@ pub fn fit_time(ground: &Ground<'_>) -> Result<TimeFit, TrainError> {
         feature_share: 0.7,
         row_share: 0.7,
         thresholds: 6,
-        robust_quantile: 0.9,
+        // In a small table a real cliff has few rows to show for it, and would pass for outliers.
+        robust_quantile: if timed.len() < SMALL_TABLE_ROWS { 0.98 } else { 0.9 },
         seed: ground.options.seed,
     };
     let fitted = ground.boost_with_pilot(&booster, &targets, Vec::new(), 0)?;

@@ -13,7 +13,7 @@ const LEAST_SWEEP_SHAPES: usize = 5;
 
 /// For each shape that is set aside, the number of its group.
 pub fn set_aside(shapes: &[Vec<f64>], seed: u64) -> Vec<Option<usize>> {
-    let groups = sweeps(shapes).unwrap_or_else(|| {
+    let groups = sweeps(shapes).or_else(|| steps(shapes)).unwrap_or_else(|| {
         let mut groups = Vec::new();
         let size = (shapes.len() / LEAST_GROUPS).clamp(1, CLUSTER_SHAPES);
         cluster(shapes, &mut (0..shapes.len()).collect::<Vec<_>>(), size, &mut groups);
@@ -27,18 +27,33 @@ pub fn set_aside(shapes: &[Vec<f64>], seed: u64) -> Vec<Option<usize>> {
     aside
 }
 
-/// The shapes that differ only in the most finely swept dim, if the table was measured that way.
+/// The shapes that differ only in the most finely swept dim, if the table has many such sweeps.
 pub fn sweeps(shapes: &[Vec<f64>]) -> Option<Vec<Vec<usize>>> {
-    let along = |swept: usize| {
-        let mut groups: BTreeMap<Vec<u64>, Vec<usize>> = BTreeMap::new();
-        for (index, shape) in shapes.iter().enumerate() {
-            let others = shape.iter().enumerate().filter(|(dim, _)| *dim != swept).map(|(_, value)| value.to_bits());
-            groups.entry(others.collect()).or_default().push(index);
-        }
-        groups.into_values().collect::<Vec<_>>()
-    };
-    let groups = (0..shapes.first()?.len()).map(along).min_by_key(Vec::len)?;
-    (LEAST_GROUPS..=shapes.len() / LEAST_SWEEP_SHAPES).contains(&groups.len()).then_some(groups)
+    finest_sweep(shapes).map(|(_, sweeps)| sweeps).filter(|sweeps| sweeps.len() >= LEAST_GROUPS)
+}
+
+/// In a table of a few long sweeps, an unmeasured shape lies between two steps. So the groups are pairs of steps.
+fn steps(shapes: &[Vec<f64>]) -> Option<Vec<Vec<usize>>> {
+    let (swept, _) = finest_sweep(shapes).filter(|(_, sweeps)| sweeps.len() > 1)?;
+    let steps = grouped(shapes, |dim| dim == swept);
+    (steps.len() >= 2 * LEAST_GROUPS).then(|| steps.chunks(2).map(<[_]>::concat).collect())
+}
+
+/// The dim along which the shapes form the fewest sweeps, and those sweeps.
+fn finest_sweep(shapes: &[Vec<f64>]) -> Option<(usize, Vec<Vec<usize>>)> {
+    let along = |swept: usize| (swept, grouped(shapes, |dim| dim != swept));
+    let finest = (0..shapes.first()?.len()).map(along).min_by_key(|(_, sweeps)| sweeps.len());
+    finest.filter(|(_, sweeps)| sweeps.len() <= shapes.len() / LEAST_SWEEP_SHAPES)
+}
+
+/// The shapes that agree in the dims that count, in the order of those dims.
+fn grouped(shapes: &[Vec<f64>], counts: impl Fn(usize) -> bool) -> Vec<Vec<usize>> {
+    let mut groups: BTreeMap<Vec<u64>, Vec<usize>> = BTreeMap::new();
+    for (index, shape) in shapes.iter().enumerate() {
+        let key = shape.iter().enumerate().filter(|(dim, _)| counts(*dim)).map(|(_, value)| value.to_bits());
+        groups.entry(key.collect()).or_default().push(index);
+    }
+    groups.into_values().collect()
 }
 
 /// Halves the members along their widest dim, by ratio, until each part is small enough.
@@ -68,6 +83,13 @@ mod tests {
         let aside = set_aside(&shapes, 0);
         assert!(aside.chunks(20).all(|sweep| sweep.iter().all(|shape| *shape == sweep[0])));
         assert_eq!(aside.iter().flatten().count(), 14 * 20);
+    }
+
+    #[test]
+    fn a_few_long_sweeps_lose_the_same_steps() {
+        let aside = set_aside(&(0..420).map(|i| vec![f64::from(i / 3), f64::from(i % 3)]).collect::<Vec<_>>(), 0);
+        assert!(aside.chunks(6).all(|pair| pair.iter().all(|shape| *shape == pair[0])));
+        assert_eq!(aside.iter().flatten().count(), 60);
     }
 
     #[test]

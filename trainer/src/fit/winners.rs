@@ -6,6 +6,9 @@ use rayon::prelude::*;
 use crate::data::{Row, Table};
 use crate::judged::Judged;
 
+/// In log time, for a previous pick that still ties: enough to outweigh the heads' own errors on nearby shapes.
+const HEAD_START: f64 = 0.1;
+
 pub struct Winners {
     pub problems: Vec<MeasuredProblem>,
     /// For each row, log(time / best time); NaN for a failure, or where there was no rival.
@@ -14,7 +17,7 @@ pub struct Winners {
     pub kept: usize,
 }
 
-/// The previous file's pick gets a head start of the noise, both here and in what the selection head learns.
+/// The previous file's pick stands wherever it is within the noise of the best.
 pub fn find_winners(table: &Table, previous: Option<&WeightFile>) -> Winners {
     let contests: Vec<&[Row]> = table.contests().collect();
     let incumbents: Vec<Option<u32>> = contests.par_iter().map(|rows| incumbent(table, rows, previous?)).collect();
@@ -26,9 +29,9 @@ pub fn find_winners(table: &Table, previous: Option<&WeightFile>) -> Winners {
         let handicapped = |row: &Row| log_time(row) - if Some(row.candidate) == incumbent { margin } else { 0.0 };
         let best = rows.iter().map(log_time).fold(f64::NAN, f64::min);
         let contested = rows.iter().filter(|row| row.time_us.is_some()).count() > 1;
-        winners
-            .slowdowns
-            .extend(rows.iter().map(|row| if contested { (handicapped(row) - best) as f32 } else { f32::NAN }));
+        let stands = |row: &Row| Some(row.candidate) == incumbent && log_time(row) - best <= margin;
+        let slowdown = |row: &Row| if stands(row) { -HEAD_START.max(margin) } else { log_time(row) - best };
+        winners.slowdowns.extend(rows.iter().map(|row| if contested { slowdown(row) as f32 } else { f32::NAN }));
 
         // A winner among only the candidates that have not changed would not be the problem's winner.
         if rows.iter().any(|row| row.outdated) {
