@@ -7,6 +7,7 @@ mod fleet_relay;
 mod import;
 mod predict;
 mod release;
+mod released;
 mod report;
 mod run;
 mod sandbox;

@@ -27,7 +27,7 @@ const PORTABLE_SHARE: f64 = 0.75;
 const MAX_SHRINKAGE: f64 = 0.25;
 
 /// Beyond the largest measured work, a slowdown that the trees found fades as this power of the ratio.
-const FADE_POWER: f64 = 0.45;
+const FADE_POWER: f64 = 0.35;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {

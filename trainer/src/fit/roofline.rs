@@ -18,14 +18,14 @@ const MEMORY_EFFICIENCY: f64 = 0.86;
 type Parameters = [f64; 5];
 
 /// How hard the prior pulls on each parameter: just enough to settle those that the times leave open.
-const STIFFNESS: Parameters = [1e-4, 1e-4, 1e-4, 1e-3, 1e-3];
+const STIFFNESS: Parameters = [1e-4, 1e-4, 1e-4, 1e-3, 3e-3];
 /// The cache belongs to the device, so a candidate has less say in it.
 const REFIT_STIFFNESS: Parameters = [1e-4, 1e-4, 1e-4, 1e-3, 1e-2];
 
 /// Mid-sized problems understate the bandwidth that large ones reach, so a rate near the usual one is held there.
 /// The hold lets go of a rate that is further off than the reach, in log units.
-const MEMORY_HOLD: f64 = 0.03;
-const MEMORY_HOLD_REACH: f64 = 0.15;
+const MEMORY_HOLD: f64 = 0.06;
+const MEMORY_HOLD_REACH: f64 = 0.2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Point {

@@ -1,0 +1,26 @@
+//! Files that a release wrote must open, whole, in every later one. Never regenerate them. Their times are made up.
+
+use std::path::Path;
+
+use crate::sandbox::Sandbox;
+
+fn format_1() -> Sandbox {
+    let sandbox = Sandbox::new();
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/released/format-1");
+    std::os::unix::fs::symlink(folder, sandbox.path("old")).unwrap();
+    sandbox
+}
+
+#[test]
+fn format_1_weights_give_the_answers_that_they_gave() {
+    let sandbox = format_1();
+    let answers = sandbox.ok("predict old/weights.safetensors --op scan --input old/predictions.csv");
+    assert_eq!(answers, String::from_utf8(sandbox.read("old/predictions.csv")).unwrap());
+}
+
+#[test]
+fn a_format_1_corpus_holds_what_it_held() {
+    let sandbox = format_1();
+    let samples = sandbox.ok("corpus export --corpus old/corpus --op scan");
+    assert_eq!(samples, String::from_utf8(sandbox.read("old/samples.csv")).unwrap());
+}
