@@ -50,9 +50,9 @@ def train_cost(binary: Path, table: Path, scratch: Path) -> Cost:
 def enlarge(table: Path, out: Path) -> None:
     query = f"""
         SELECT * EXCLUDE (step) REPLACE (k + step AS k, time_us * (1 + step / k) AS time_us)
-        FROM measured, range({GROWTH}) AS steps(step)
+        FROM read_parquet($table), range({GROWTH}) AS steps(step)
     """
-    duckdb.read_parquet(str(table)).query("measured", query).write_parquet(str(out))
+    duckdb.execute(f"COPY ({query}) TO $out (FORMAT parquet)", {"table": str(table), "out": str(out)})
 
 
 def main() -> int:
