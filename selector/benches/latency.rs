@@ -22,12 +22,12 @@ fn median_us<T>(inputs: impl Iterator<Item = T>, mut run: impl FnMut(T)) -> f64 
     times[times.len() / 2]
 }
 
-/// Measured problems, each with its first dim one larger.
+/// Measured problems, each with its first dim a half larger: one more is often measured too.
 fn queries(model: &OpModel) -> Vec<Query> {
     let section = &model.section;
     let problems = model.measured.problems().step_by(model.measured.problem_count().div_ceil(QUERIES));
     let query = |mut problem: kernelfleet_selector::internal::MeasuredProblem| {
-        problem.dims.iter_mut().take(1).for_each(|dim| *dim += 1.0);
+        problem.dims.iter_mut().take(1).for_each(|dim| *dim += 0.5);
         let device = &section.devices[section.contexts[problem.outcomes[0].context as usize].device];
         let problem = model.problem_of(&problem.dims, &section.variants[problem.variant as usize]);
         let query = Query::new(&problem.op).device(&device.name);
