@@ -6,7 +6,7 @@ use kernelfleet_ops::{Catalog, Device, Op};
 
 use crate::failure::Outcome;
 use crate::inputs::{OrCorpusFailure, resolve_op};
-use crate::output::print_line;
+use crate::output::{note, print_line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -42,22 +42,23 @@ impl Args {
             format: self.format,
         };
         let imported = import.run(&self.corpus).or_corpus_failure()?;
-        imported.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+        imported.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
         Ok(print_line(summary(&imported))?)
     }
 
     fn resolve(&self, argument: &str, devices: &[Device]) -> Outcome<Op> {
-        let mut catalog = match Corpus::open(&self.corpus) {
-            Err(CorpusError::Missing(_)) => Catalog::default(),
-            corpus => corpus.and_then(|corpus| corpus.catalog()).or_corpus_failure()?,
+        let corpus = match Corpus::open(&self.corpus) {
+            Err(CorpusError::Missing(_)) => None,
+            corpus => Some(corpus.or_corpus_failure()?),
         };
+        let mut catalog = corpus.as_ref().map_or(Ok(Catalog::default()), Corpus::catalog).or_corpus_failure()?;
         for device in devices {
             catalog.devices.entry(device.name.clone()).or_default().fill_from(device);
         }
         let asked = resolve_op(argument, &catalog)?;
         // An op file that the corpus has outgrown would take the columns added since for unknown ones.
-        match Corpus::open(&self.corpus) {
-            Ok(corpus) if corpus.has_held(&asked).or_corpus_failure()? => {
+        match corpus {
+            Some(corpus) if corpus.has_held(&asked).or_corpus_failure()? => {
                 Ok(catalog.ops.remove(&asked.name).unwrap_or(asked))
             }
             _ => Ok(asked),

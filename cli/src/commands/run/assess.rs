@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use kernelfleet_corpus::Corpus;
+use kernelfleet_selector::Basis;
 use kernelfleet_trainer::{Contest, Filter, Problems, Summary, TrainOptions, evaluate, summarise};
 
 use super::shell_word;
@@ -36,9 +37,9 @@ impl Assessment<'_> {
 
         let (file, tables) = (load_weights(self.weights)?, read_tables(self.corpus, here)?);
         let summary = summarise(&evaluate(&file, &tables, Problems::HeldOut(holdout))).pop();
-        let mut all = evaluate(&file, &tables, Problems::All);
-        all.sort_by_key(|contest| contest.entries[0].estimate.basis == kernelfleet_selector::Basis::Measured);
-        let next = all.first().map(|contest| self.select_command(contest));
+        let all = evaluate(&file, &tables, Problems::All);
+        let example = all.iter().min_by_key(|contest| contest.entries[0].estimate.basis == Basis::Measured);
+        let next = example.map(|contest| self.select_command(contest));
         if self.json {
             return Ok(print_json(
                 &serde_json::json!({ "weights": self.weights.display().to_string(), "held_out": summary, "next": next }),

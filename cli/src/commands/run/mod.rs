@@ -18,10 +18,10 @@ use super::agent::agent_failure;
 use super::campaign::describe;
 use crate::failure::{Failure, Outcome};
 use crate::inputs::OrCorpusFailure;
+use crate::output::note;
 use assess::Assessment;
 use local_fleet::LocalFleet;
 use plan::Plan;
-use progress::say;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,7 +74,7 @@ impl Args {
         for op in [&plan.op].into_iter().chain(&plan.own_definition) {
             corpus.register_op(op).or_corpus_failure()?;
         }
-        say(&format!("measuring {} on {device} for up to {}", plan.op.name, humantime::format_duration(self.budget)));
+        note(format!("measuring {} on {device} for up to {}", plan.op.name, humantime::format_duration(self.budget)));
         let fleet = LocalFleet { runtime: &runtime, corpus: &corpus, bench: &mut bench, spool: &mut spool };
         let status = fleet.measure(plan.campaign(&device), self.budget, &interrupt)?;
         drop(bench);
@@ -95,13 +95,13 @@ impl Args {
             (0, 0) => return Err(anyhow!("no problem was finished in time; give a larger --budget").into()),
             (0, _) => return Err(Failure::bad_input(describe(&status))),
             (_, 0) => {}
-            _ => say(&format!("warning: {}", describe(&status))),
+            _ => note(format!("warning: {}", describe(&status))),
         }
         // Training cannot be asked to stop, and has nothing to lose: it replaces the weights in one step.
         let token = interrupt.token();
         runtime.spawn(async move {
             token.cancelled().await;
-            say(&format!("error: {interrupted}"));
+            format!("error: {interrupted}").lines().for_each(note);
             std::process::exit(1);
         });
         let catalog = corpus.catalog().or_corpus_failure()?;

@@ -1,10 +1,12 @@
 //! A bar on a terminal, and a line now and then elsewhere.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use kernelfleet_ops::{Sample, Status};
+
+use crate::output::note;
 
 /// Often enough to show life in a CI log without filling it.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -48,13 +50,13 @@ impl Progress {
             bar.set_message(self.counts());
         } else if !samples.is_empty() && Instant::now() >= self.next_line {
             self.next_line = Instant::now() + LINE_INTERVAL;
-            say(&format!("so far: {} after {} s", self.counts(), self.started.elapsed().as_secs()));
+            note(format!("so far: {} after {} s", self.counts(), self.started.elapsed().as_secs()));
         }
     }
 
     pub fn finish(self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
-        say(&format!("measured {} in {:.1} s", self.counts(), self.started.elapsed().as_secs_f64()));
+        note(format!("measured {} in {:.1} s", self.counts(), self.started.elapsed().as_secs_f64()));
     }
 
     fn counts(&self) -> String {
@@ -62,9 +64,4 @@ impl Progress {
         let failures = if self.failures > 0 { format!(", {} failed", self.failures) } else { String::new() };
         format!("{} ({}{failures})", count(self.problems, "problem"), count(self.samples as u64, "sample"))
     }
-}
-
-/// Unlike `eprintln!`, does not panic when the reader has gone, which would lose the samples in hand.
-pub fn say(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
 }
