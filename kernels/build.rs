@@ -10,6 +10,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=packs");
     let mut table = String::from("&[");
     for pack in visible_entries(&Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("packs"))? {
+        // A folder without a manifest holds headers, which packs link to.
+        if !pack.join("pack.toml").exists() {
+            continue;
+        }
         table.push_str("&[");
         for file in visible_entries(&pack)? {
             write!(table, "({:?}, include_bytes!({file:?})),", file.file_name().unwrap_or_default())?;

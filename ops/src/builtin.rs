@@ -5,17 +5,27 @@ use std::sync::LazyLock;
 
 use crate::{Device, Op};
 
-const OP_FILES: [&str; 6] = [
+const OP_FILES: [&str; 16] = [
+    include_str!("../builtin/adamw.toml"),
+    include_str!("../builtin/add.toml"),
     include_str!("../builtin/attention_decode.toml"),
     include_str!("../builtin/attention_prefill.toml"),
+    include_str!("../builtin/cross_entropy.toml"),
+    include_str!("../builtin/ffn.toml"),
+    include_str!("../builtin/layer.toml"),
+    include_str!("../builtin/lora_forward.toml"),
     include_str!("../builtin/matmul.toml"),
+    include_str!("../builtin/o_proj.toml"),
+    include_str!("../builtin/qkv.toml"),
     include_str!("../builtin/rms_norm.toml"),
     include_str!("../builtin/rope.toml"),
+    include_str!("../builtin/softmax.toml"),
     include_str!("../builtin/swiglu.toml"),
+    include_str!("../builtin/train_step.toml"),
 ];
 
 pub fn ops() -> &'static [Op] {
-    static OPS: LazyLock<[Op; 6]> =
+    static OPS: LazyLock<[Op; OP_FILES.len()]> =
         LazyLock::new(|| OP_FILES.map(|text| Op::from_toml(text, |_| false).expect("built-in op files are tested")));
     &*OPS
 }
