@@ -32,7 +32,7 @@ impl Options {
         let runtime = runtime.map_err(AgentError::Start)?;
         let stop = Stop::on_signal(&runtime).map_err(AgentError::Start)?;
         let worker_program = std::env::current_exe().map_err(AgentError::Start)?;
-        let mut bench = Bench::start(BenchOptions { backend: self.backend, pack_dirs: self.packs, worker_program })?;
+        let mut bench = Bench::start(BenchOptions { backend: self.backend, pack_dirs: self.packs, ..BenchOptions::new(worker_program) })?;
         let agent = Agent {
             bench: &mut bench,
             spool: &mut Spool::open(&self.spool)?,

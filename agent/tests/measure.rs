@@ -11,7 +11,7 @@ use kernelfleet_ops::{Candidate, Sample, Status, WorkItem, builtin};
 const AGENT: &str = env!("CARGO_BIN_EXE_kernelfleet-agent");
 
 fn options() -> BenchOptions {
-    BenchOptions { backend: Backend::Cpu, pack_dirs: Vec::new(), worker_program: AGENT.into() }
+    BenchOptions { backend: Backend::Cpu, ..BenchOptions::new(AGENT) }
 }
 
 fn item(m: &str, n: &str, dtype: &str) -> WorkItem {

@@ -1,7 +1,6 @@
 //! One unit and its packs: work items go in, and samples come out.
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, SystemTime};
 
@@ -13,26 +12,7 @@ use super::process::Stop;
 use super::protocol::Hardware;
 use super::supervisor::{Job, Supervisor};
 use super::sweep::{Entry, Timer, sweep};
-use super::{BenchError, packs};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Backend {
-    /// CUDA if it works here, and otherwise the CPU
-    #[default]
-    Auto,
-    /// The CPU, even where there is a GPU
-    Cpu,
-    /// The first visible NVIDIA GPU; fails if there is none
-    Cuda,
-}
-
-#[derive(Clone, Debug)]
-pub struct BenchOptions {
-    pub backend: Backend,
-    pub pack_dirs: Vec<PathBuf>,
-    /// A program whose `worker` subcommand calls [`super::worker_main`].
-    pub worker_program: PathBuf,
-}
+use super::{Backend, BenchError, BenchOptions, packs};
 
 /// What a bench can measure, and on what.
 #[derive(Clone, Debug)]

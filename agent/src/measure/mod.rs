@@ -5,6 +5,7 @@
 
 mod bench;
 mod error;
+mod options;
 mod packs;
 mod process;
 mod protocol;
@@ -13,6 +14,7 @@ mod supervisor;
 mod sweep;
 mod worker;
 
-pub use bench::{Backend, Bench, BenchOptions, InstalledPack, Inventory};
+pub use bench::{Bench, InstalledPack, Inventory};
 pub use error::BenchError;
+pub use options::{Backend, BenchOptions, Gpu, Method, TimingArgs};
 pub use worker::worker_main;

@@ -62,7 +62,7 @@ impl Args {
         let out = Path::new(&self.out);
         let (store, weights) = (out.join("corpus").display().to_string(), out.join("weights.safetensors"));
         let (pack_dirs, worker_program) = (self.packs.clone(), std::env::current_exe()?);
-        let options = BenchOptions { backend: self.backend, pack_dirs, worker_program };
+        let options = BenchOptions { backend: self.backend, pack_dirs, ..BenchOptions::new(worker_program) };
         let mut bench = Bench::start(options).map_err(agent_failure)?;
         let plan = Plan::new(&self, &bench, &store)?;
         let device = bench.inventory().device.name.clone();

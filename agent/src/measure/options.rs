@@ -1,0 +1,94 @@
+//! What to measure on, and how.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Backend {
+    /// CUDA if it works here, and otherwise the CPU
+    #[default]
+    Auto,
+    /// The CPU, even where there is a GPU
+    Cpu,
+    /// An NVIDIA GPU; fails if there is none
+    Cuda,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+pub enum Method {
+    /// One launch, with the L2 cache flushed before it
+    Cold,
+    /// Launches back to back, with warm caches
+    Hot,
+    /// Launches back to back, replayed from a CUDA graph
+    Graph,
+}
+
+/// One GPU or MIG slice: its index among the visible ones, or the start of its UUID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpu(String);
+
+impl FromStr for Gpu {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct BenchOptions {
+    pub backend: Backend,
+    pub pack_dirs: Vec<PathBuf>,
+    /// A program whose `worker` subcommand calls [`super::worker_main`].
+    pub worker_program: PathBuf,
+    /// By default, cold on a GPU and hot on a CPU.
+    pub method: Option<Method>,
+    /// By default, the first visible one. Naming one rules out the CPU.
+    pub gpu: Option<Gpu>,
+    /// Time every candidate closely, where a sweep would give up on the losers.
+    pub thorough: bool,
+    /// Where compiled kernels are kept between runs, if anywhere.
+    pub cache_dir: Option<PathBuf>,
+}
+
+impl BenchOptions {
+    pub fn new(worker_program: impl Into<PathBuf>) -> Self {
+        Self {
+            backend: Backend::Auto,
+            pack_dirs: Vec::new(),
+            worker_program: worker_program.into(),
+            method: None,
+            gpu: None,
+            thorough: false,
+            cache_dir: None,
+        }
+    }
+}
+
+// The options of every command that times kernels on one unit. A doc comment would replace the command's own.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct TimingArgs {
+    /// How to time a launch [default: cold on a GPU, hot on a CPU]
+    #[arg(long, value_enum)]
+    pub method: Option<Method>,
+    /// The GPU or MIG slice to measure on, by index or UUID [default: the first visible one]
+    #[arg(long, value_name = "INDEX|UUID")]
+    pub gpu: Option<Gpu>,
+}
+
+impl TimingArgs {
+    pub fn options(self, worker_program: impl Into<PathBuf>) -> BenchOptions {
+        BenchOptions { method: self.method, gpu: self.gpu, ..BenchOptions::new(worker_program) }
+    }
+}
