@@ -10,6 +10,7 @@
 
 mod cpu;
 mod cuda;
+mod dtype;
 mod pack;
 #[doc(hidden)]
 pub mod rig;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::cpu::open_cpu;
 pub use crate::cuda::{compile_pack, open_cuda};
-pub use crate::pack::PackFiles;
+pub use crate::pack::{Backend, PackFiles};
 use crate::{Pack, PackKind};
 
 /// One unit, ready to run packs.

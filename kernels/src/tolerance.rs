@@ -1,11 +1,25 @@
 //! How far a right answer may be from the reference.
 
+use crate::dtype::Dtype;
+
 /// Rounding errors in a sum add up like a random walk. The worst of millions of sequential f32 sums strays about one
 /// of these units, and inputs rounded to TF32 stray more than 30 at a reduction length of 4096.
 const HEADROOM: f64 = 8.0;
 
 /// With fewer outputs than this, chance cancellation can make all of them far smaller than their partial sums.
 const ENOUGH_OUTPUTS: usize = 16;
+
+/// TF32 keeps 10 bits of each input, and may cut the rest off, so a sum strays by about two of its last places.
+pub(crate) const OF_TF32: f64 = 4.0 / 1024.0;
+
+/// Two right results may round to neighbours. The second place is for a factor that is rounded on the way.
+pub(crate) fn of_rounding(dtype: Dtype) -> f64 {
+    match dtype {
+        Dtype::F16 => 2.0 / 1024.0,
+        Dtype::Bf16 => 2.0 / 128.0,
+        _ => 0.0,
+    }
+}
 
 /// An f32 result may differ from `expected` by this share of `|expected| + typical size of an output`.
 pub(crate) fn relative(terms: f64) -> f64 {

@@ -77,13 +77,11 @@ impl Rig for CpuRig {
 
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault> {
         let plan = Plan::new(pack, problem, &self.identity.device)?;
-        let reference = &pack.manifest().reference.launch.entry;
+        let step = plan.reference()?.steps.remove(0);
+        let reference = &step.entry;
         let entries = NATIVE_PACKS.into_iter().find(|entries| entries.reference.0 == reference);
         let entries = entries.ok_or_else(|| Fault::failed(format!("`{reference}` is not compiled in")))?;
-        let lengths = |role| {
-            let buffers = pack.manifest().buffers.iter().zip(&plan.lengths);
-            buffers.filter(move |(buffer, _)| buffer.role == role).map(|(_, length)| *length)
-        };
+        let lengths = |role| plan.buffers.iter().filter(move |slot| slot.role == role).map(|slot| slot.length);
         let input_lengths: Vec<usize> = lengths(Role::Input).collect();
         let noise_length = LINE + input_lengths.iter().map(|length| length.next_multiple_of(LINE)).sum::<usize>();
         let storage_length = LINE + lengths(Role::Output).sum::<usize>();
@@ -95,7 +93,7 @@ impl Rig for CpuRig {
         let mut storage = Vec::new();
         grow(&mut storage, storage_length, || f32::NAN)?;
         let size = |argument: &Argument| if let Argument::I64(size) = argument { Some(*size as usize) } else { None };
-        let sizes: Vec<usize> = plan.arguments.iter().filter_map(size).collect();
+        let sizes: Vec<usize> = step.arguments.iter().filter_map(size).collect();
         let judge =
             entries.reference.1(Operands { inputs: &cut(&self.noise, &input_lengths), sizes: &sizes }, plan.terms);
         let (noise, latest_us) = (Rc::clone(&self.noise), HashMap::new());
@@ -105,7 +103,7 @@ impl Rig for CpuRig {
 
 impl CpuStage {
     fn kernel(&self, candidate: &Candidate) -> Result<Kernel, Fault> {
-        let entry = &self.plan.code_of(candidate)?.entry;
+        let entry = &self.plan.program(candidate)?.steps.remove(0).entry;
         let found = self.entries.kernels.iter().find(|(name, _)| name == entry);
         found.map(|(_, kernel)| *kernel).ok_or_else(|| Fault::failed(format!("`{entry}` is not compiled in")))
     }

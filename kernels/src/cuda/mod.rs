@@ -1,35 +1,37 @@
 //! Checks and times `cuda` packs on a GPU.
 
+mod check;
 mod compile;
 mod driver;
+mod executable;
 mod gpu;
 mod nvrtc;
 mod probe;
+mod stage;
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
-use kernelfleet_ops::{Candidate, Params, Problem, Status};
+use kernelfleet_ops::Problem;
 
-use crate::pack::{Argument, Code, Geometry, Plan, Role};
+use crate::pack::Plan;
 use crate::rig::{Fault, Identity, Rig, Stage};
-use crate::{Pack, PackKind, tolerance};
+use crate::{Pack, PackKind};
 use compile::Compiler;
 pub use compile::compile_pack;
 pub(crate) use compile::macro_name;
-use driver::{Function, Value};
-use gpu::{Floats, Gpu};
+use gpu::Gpu;
 pub(crate) use probe::SPECS;
+use stage::CudaStage;
 
 /// What a CUDA pack's `stack` may name.
-pub(crate) const VERSIONS: [&str; 2] = ["driver", "nvrtc"];
+pub(crate) const VERSIONS: [&str; 3] = ["driver", "nvrtc", "cublaslt"];
 
 /// Opens the first visible GPU, or says what is missing. Only a disposable process should call this.
 pub fn open_cuda() -> Result<Box<dyn Rig>, Fault> {
     let driver = probe::driver().map_err(Fault::failed)?;
     let card = probe::card()?;
     let nvrtc = nvrtc::Nvrtc::open(Some(driver.major)).map_err(Fault::failed)?;
-    let harness = nvrtc.compile(gpu::HARNESS, &[], &[], card.architecture).map_err(|fault| {
+    let harness = nvrtc.compile(check::HARNESS, &check::HARNESS_HEADERS, &[], card.architecture).map_err(|fault| {
         Fault::failed(format!("NVRTC {} cannot compile for sm_{}: {fault}", nvrtc.version, card.architecture))
     })?;
     let gpu = Rc::new(Gpu::open(&card, &harness)?);
@@ -50,23 +52,6 @@ struct CudaRig {
     compiler: Rc<Compiler>,
 }
 
-struct CudaStage {
-    plan: Plan,
-    gpu: Rc<Gpu>,
-    compiler: Rc<Compiler>,
-    /// One for each of the manifest's buffers.
-    buffers: Vec<Floats>,
-    answers: Vec<Answer>,
-    loaded: HashMap<String, (Function, Geometry)>,
-}
-
-/// What the reference wrote to one output buffer.
-struct Answer {
-    buffer: usize,
-    expected: Floats,
-    typical_size: f64,
-}
-
 impl Rig for CudaRig {
     fn identity(&self) -> &Identity {
         &self.identity
@@ -74,95 +59,6 @@ impl Rig for CudaRig {
 
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault> {
         let plan = Plan::new(pack, problem, &self.identity.device)?;
-        let mut stage = CudaStage {
-            buffers: plan.lengths.iter().map(|length| self.gpu.floats(*length)).collect::<Result<_, _>>()?,
-            plan,
-            gpu: Rc::clone(&self.gpu),
-            compiler: Rc::clone(&self.compiler),
-            answers: Vec::new(),
-            loaded: HashMap::new(),
-        };
-        stage.run_reference()?;
-        Ok(Box::new(stage))
-    }
-}
-
-impl CudaStage {
-    fn run_reference(&mut self) -> Result<(), Fault> {
-        let pack = self.plan.pack.clone();
-        let reference = self.prepare(&pack.manifest().reference.launch, &Params::new())?;
-        self.launch_afresh(reference)?;
-        for (index, buffer) in pack.manifest().buffers.iter().enumerate().filter(|(_, it)| it.role == Role::Output) {
-            let expected = std::mem::replace(&mut self.buffers[index], self.gpu.floats(self.plan.lengths[index])?);
-            let sum_of_squares = self.gpu.sum_of_squares(&expected)?;
-            if !sum_of_squares.is_finite() {
-                return Err(Fault::failed(format!("some of `{}` is unwritten or not finite", buffer.name)));
-            }
-            let typical_size = tolerance::typical_size(sum_of_squares, expected.length, self.plan.terms);
-            self.answers.push(Answer { buffer: index, expected, typical_size });
-        }
-        Ok(())
-    }
-
-    fn prepare(&self, code: &Code, params: &Params) -> Result<(Function, Geometry), Fault> {
-        let function = self.compiler.function(self.gpu.stream, &self.plan.pack, code, params)?;
-        Ok((function, self.plan.geometry(code, params)?))
-    }
-
-    fn loaded(&self, candidate: &Candidate) -> Result<(Function, Geometry), Fault> {
-        self.loaded.get(&candidate.name).copied().ok_or_else(|| Fault::failed("the candidate was not loaded"))
-    }
-
-    /// Inputs are filled again too, in case an earlier kernel wrote to them.
-    fn launch_afresh(&self, (function, geometry): (Function, Geometry)) -> Result<(), Fault> {
-        for (index, (buffer, floats)) in self.plan.pack.manifest().buffers.iter().zip(&self.buffers).enumerate() {
-            match buffer.role {
-                Role::Input => self.gpu.fill_random(floats, index)?,
-                Role::Output => self.gpu.fill_nan(floats)?,
-            }
-        }
-        function.allow_shared_bytes(geometry.shared_bytes)?;
-        self.gpu.stream.launch(function, geometry, &self.values())?;
-        self.gpu.stream.finish()
-    }
-
-    fn values(&self) -> Vec<Value> {
-        let value = |argument: &Argument| match *argument {
-            Argument::Buffer(index) => self.buffers[index].pointer(),
-            Argument::I32(i32) => Value { i32 },
-            Argument::I64(i64) => Value { i64 },
-            Argument::F32(f32) => Value { f32 },
-        };
-        self.plan.arguments.iter().map(value).collect()
-    }
-}
-
-impl Stage for CudaStage {
-    fn load(&mut self, candidate: &Candidate) -> Result<(), Fault> {
-        let prepared = self.prepare(self.plan.code_of(candidate)?, &candidate.params)?;
-        self.loaded.insert(candidate.name.clone(), prepared);
-        Ok(())
-    }
-
-    fn check(&mut self, candidate: &Candidate) -> Result<(), Fault> {
-        self.launch_afresh(self.loaded(candidate)?)?;
-        let relative = tolerance::relative(self.plan.terms);
-        for Answer { buffer, expected, typical_size } in &self.answers {
-            let found = &self.buffers[*buffer];
-            if let Some(index) = self.gpu.mismatch(found, expected, relative, *typical_size)? {
-                let name = &self.plan.pack.manifest().buffers[*buffer].name;
-                let (found, expected) = (self.gpu.element(found, index)?, self.gpu.element(expected, index)?);
-                let detail = format!("{name}[{index}] is {found}, but the reference has {expected}");
-                return Err(Fault::new(Status::Wrong, detail));
-            }
-        }
-        Ok(())
-    }
-
-    fn time(&mut self, candidate: &Candidate) -> Result<f64, Fault> {
-        let ((function, geometry), values) = (self.loaded(candidate)?, self.values());
-        // Kernels that share a function may have asked for different limits.
-        function.allow_shared_bytes(geometry.shared_bytes)?;
-        self.gpu.time_cold(|| self.gpu.stream.launch(function, geometry, &values))
+        Ok(Box::new(CudaStage::new(plan, Rc::clone(&self.gpu), Rc::clone(&self.compiler))?))
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::{MANIFEST, PackError};
+use super::{MANIFEST, Pack, PackError};
 
 /// A pack is source code. These limits stop a mistaken `--pack ~` quickly, and a loop of links too.
 const MAX_BYTES: usize = 16 << 20;
@@ -73,9 +73,16 @@ impl PackFiles {
         self.0.keys().map(String::as_str)
     }
 
-    pub(super) fn revision(&self) -> String {
+    /// Each file's path within the pack, and its contents.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()))
+    }
+
+    /// A composite's revision also covers the packs that it calls.
+    pub(super) fn revision(&self, called: &[Pack]) -> String {
         let mut hash = Sha256::new();
-        for part in self.0.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes]) {
+        let own = self.iter().flat_map(|(name, bytes)| [name.as_bytes(), bytes]);
+        for part in own.chain(called.iter().map(|pack| pack.revision().as_bytes())) {
             hash.update((part.len() as u64).to_le_bytes());
             hash.update(part);
         }

@@ -1,9 +1,11 @@
 //! The shape of `pack.toml`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use kernelfleet_ops::{Constraint, Formula, KernelSpace, ParamValue, toml_file};
-use serde::de::Error;
+use kernelfleet_ops::{Constraint, Device, Formula, KernelSpace, ParamValue, toml_file};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 const FORMAT: u32 = 1;
@@ -17,9 +19,36 @@ pub enum PackKind {
     Native,
     /// CUDA source, compiled by NVRTC on the node.
     Cuda,
+    /// A program of any language, which checks and times its own kernels.
+    Command,
+    /// A list of calls to other ops, which the built-in packs serve.
+    Composite,
+}
+
+impl fmt::Display for PackKind {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The hardware that a pack runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Cpu,
+    Cuda,
+}
+
+impl Backend {
+    /// For a device as a rig describes it.
+    pub fn of(device: &Device) -> Self {
+        if device.spec("compute_capability").is_some() { Self::Cuda } else { Self::Cpu }
+    }
 }
 
 pub(crate) type Labels = BTreeMap<String, Vec<String>>;
+/// Dims and labels together.
+pub(crate) type Fields = BTreeMap<String, ParamValue>;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,21 +58,35 @@ pub(crate) struct Manifest {
     pub name: String,
     pub kind: PackKind,
     pub op: String,
+    pub backend: Option<Backend>,
+    #[serde(default)]
+    pub command: Vec<String>,
+    #[serde(default)]
     pub stack: Vec<String>,
     #[serde(default = "default_timeout_s")]
     pub timeout_s: f64,
+    #[serde(default)]
+    pub scalars: BTreeMap<String, f64>,
+    #[serde(default)]
     pub args: Vec<Arg>,
     #[serde(default)]
     pub constraints: Vec<Constraint>,
     #[serde(default)]
     pub labels: Labels,
-    #[serde(rename = "buffer")]
+    #[serde(default, rename = "buffer")]
     pub buffers: Vec<Buffer>,
-    pub reference: Reference,
+    pub reference: Option<Reference>,
+    #[serde(default, rename = "call")]
+    pub calls: Vec<Call>,
     #[serde(rename = "kernel")]
     pub kernels: Vec<Kernel>,
     #[serde(default)]
     pub problems: Vec<Family>,
+    pub tokens: Option<Amount>,
+    pub example: Option<Fields>,
+    pub cpu_example: Option<Fields>,
+    #[serde(default)]
+    pub checks: Vec<Fields>,
 }
 
 /// Far longer than any launch worth tuning, and short enough that a hang does not eat a campaign.
@@ -74,23 +117,34 @@ pub(crate) enum Arg {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Buffer {
     pub name: String,
+    #[serde(default)]
     pub role: Role,
-    #[serde(rename = "dtype")]
-    _dtype: Dtype,
+    /// A dtype, or a label of the op.
+    pub dtype: String,
     pub length: Amount,
+    pub range: Option<[Amount; 2]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Role {
     Input,
     Output,
+    Inout,
+    #[default]
+    Scratch,
 }
 
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Dtype {
-    F32,
+impl Role {
+    /// Whether it has contents before a launch.
+    pub fn is_filled(self) -> bool {
+        matches!(self, Self::Input | Self::Inout)
+    }
+
+    /// Whether it holds a result after one.
+    pub fn is_compared(self) -> bool {
+        matches!(self, Self::Output | Self::Inout)
+    }
 }
 
 /// A function, and for CUDA the way to launch it.
@@ -104,6 +158,47 @@ pub(crate) struct Code {
     #[serde(default)]
     pub block: Vec<Amount>,
     pub shared_bytes: Option<Amount>,
+    pub args: Option<Vec<Arg>>,
+}
+
+/// One launch, or a list of them.
+#[derive(Debug, Default)]
+pub(crate) struct Launches(pub Vec<Code>);
+
+// An untagged enum would replace the message that names a misspelt key with a vague one.
+impl<'de> Deserialize<'de> for Launches {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct OneOrMore;
+        impl<'de> Visitor<'de> for OneOrMore {
+            type Value = Vec<Code>;
+
+            fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.write_str("a launch, or a list of launches")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Vec<Code>, A::Error> {
+                Code::deserialize(MapAccessDeserializer::new(map)).map(|code| vec![code])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Vec<Code>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(list))
+            }
+        }
+        deserializer.deserialize_any(OneOrMore).map(Self)
+    }
+}
+
+/// One step of a composite.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Call {
+    pub op: String,
+    pub dims: BTreeMap<String, Amount>,
+    /// Each is a value, or one of the composite's own labels.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// The composite's buffer for each of the op's.
+    pub buffers: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -111,7 +206,15 @@ pub(crate) struct Code {
 pub(crate) struct Reference {
     /// How many terms are summed into one output.
     pub terms: Amount,
-    pub launch: Code,
+    /// A multiple of the tolerance.
+    #[serde(default = "no_slack")]
+    pub slack: f64,
+    #[serde(default)]
+    pub launch: Launches,
+}
+
+fn no_slack() -> f64 {
+    1.0
 }
 
 #[derive(Debug, Deserialize)]
@@ -124,7 +227,13 @@ pub(crate) struct Kernel {
     pub labels: Labels,
     #[serde(default)]
     pub constraints: Vec<Constraint>,
-    pub launch: Code,
+    #[serde(default)]
+    pub scratch: Vec<Buffer>,
+    #[serde(default)]
+    pub launch: Launches,
+    /// The candidates that a composite's calls should use, the most wanted first.
+    #[serde(default)]
+    pub prefer: Vec<String>,
 }
 
 /// A region from which default problems are drawn.
@@ -133,6 +242,7 @@ pub(crate) struct Kernel {
 pub(crate) struct Family {
     #[serde(default = "one")]
     pub weight: u32,
+    pub backend: Option<Backend>,
     pub dims: BTreeMap<String, Draw>,
     #[serde(default)]
     pub labels: Labels,
@@ -172,6 +282,18 @@ impl Manifest {
             FORMAT => toml_file::parse(text),
             other => Err(format!("the pack has format {other}, but this release of kernelfleet reads format {FORMAT}")),
         }
+    }
+
+    pub(super) fn runs_on(&self, backend: Backend) -> bool {
+        match self.kind {
+            PackKind::Native => self.backend.unwrap_or(Backend::Cpu) == backend,
+            PackKind::Cuda => backend == Backend::Cuda,
+            PackKind::Command | PackKind::Composite => self.backend.is_none_or(|own| own == backend),
+        }
+    }
+
+    pub(super) fn args_of<'a>(&'a self, code: &'a Code) -> &'a [Arg] {
+        code.args.as_ref().unwrap_or(&self.args)
     }
 
     /// A kernel's own labels replace the pack's, and its constraints add to the pack's.

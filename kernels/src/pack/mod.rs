@@ -1,13 +1,17 @@
 //! A pack: a folder with a `pack.toml`, read and checked.
 
+mod composite;
+mod examples;
 mod files;
 mod manifest;
 mod plan;
 mod problems;
+mod program;
 #[cfg(test)]
 mod tests;
 mod validate;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -15,9 +19,11 @@ use std::time::Duration;
 use kernelfleet_ops::{Device, KernelSpace, Op, Problem, Scope, Space, Verdict, builtin};
 
 pub use files::PackFiles;
-pub use manifest::PackKind;
-pub(crate) use manifest::{Code, Manifest, Role};
-pub(crate) use plan::{Argument, Geometry, Plan};
+pub use manifest::{Backend, PackKind};
+pub(crate) use manifest::{Manifest, Role};
+pub(crate) use plan::Plan;
+pub(crate) use program::{Argument, Geometry, Layout, Program, Slot, Step};
+pub(crate) use validate::identifier;
 
 const MANIFEST: &str = "pack.toml";
 
@@ -31,6 +37,9 @@ struct Contents {
     manifest: Manifest,
     op: Op,
     space: Space,
+    stack: Vec<String>,
+    /// The built-in packs that a composite's calls may use.
+    called: Vec<Pack>,
 }
 
 /// Why a folder is not a valid pack.
@@ -51,7 +60,15 @@ impl Pack {
     /// The packs that are compiled into this crate.
     pub fn builtin() -> &'static [Pack] {
         static PACKS: LazyLock<Vec<Pack>> = LazyLock::new(|| {
-            PackFiles::embedded().map(|files| Pack::from_files(files).expect("built-in packs are tested")).collect()
+            const TESTED: &str = "built-in packs are tested";
+            let mut parsed: Vec<_> =
+                PackFiles::embedded().map(|files| (read_manifest(&files).expect(TESTED), files)).collect();
+            parsed.sort_by_key(|(manifest, _)| manifest.kind == PackKind::Composite);
+            let mut packs = Vec::new();
+            for (manifest, files) in parsed {
+                packs.push(Pack::assemble(manifest, files, &packs).expect(TESTED));
+            }
+            packs
         });
         &PACKS
     }
@@ -62,7 +79,7 @@ impl Pack {
         let pack = Self::from_files(PackFiles::read(folder)?)
             .map_err(|error| PackError::new(folder.join(error.path), error.cause))?;
         if pack.kind() == PackKind::Native {
-            let cause = "kind = \"native\" is for packs that are compiled in; a folder can hold a \"cuda\" pack";
+            let cause = "kind = \"native\" is for packs that are compiled in; a folder can hold the other kinds";
             return Err(PackError::new(folder.join(MANIFEST), cause));
         }
         Ok(pack)
@@ -94,17 +111,12 @@ impl Pack {
         &self.0.manifest
     }
 
-    pub(crate) fn stack_parts(&self) -> &[String] {
-        &self.0.manifest.stack
+    pub(crate) fn called(&self) -> &[Pack] {
+        &self.0.called
     }
-}
 
-/// Seams for the agent, which may change in any release.
-#[doc(hidden)]
-impl Pack {
-    pub fn from_files(files: PackFiles) -> Result<Pack, PackError> {
+    fn assemble(manifest: Manifest, files: PackFiles, callable: &[Pack]) -> Result<Pack, PackError> {
         let in_manifest = |cause| PackError::new(MANIFEST, cause);
-        let manifest = Manifest::parse(files.text(MANIFEST).map_err(in_manifest)?).map_err(in_manifest)?;
         let op = if manifest.op.ends_with(".toml") {
             let text = files.text(&manifest.op).map_err(in_manifest)?;
             Op::from_toml(text, |_| false).map_err(|cause| PackError::new(&manifest.op, cause))?
@@ -114,14 +126,44 @@ impl Pack {
                 in_manifest(format!("unknown op `{}`: name a .toml file in the pack, or one of {known}", manifest.op))
             })?
         };
-        validate::validate(&manifest, &op, &files).map_err(in_manifest)?;
+        // A vendor's library may be absent, and what a composite runs must not depend on that.
+        let is_ours = |pack: &&Pack| pack.kind() == PackKind::Cuda || !pack.runs_on(Backend::Cuda);
+        let is_called = |pack: &&Pack| manifest.calls.iter().any(|call| call.op == pack.op_name());
+        let called: Vec<Pack> = callable.iter().filter(is_ours).filter(is_called).cloned().collect();
+        validate::validate(&manifest, &op, &files, &called).map_err(in_manifest)?;
         let space = Space {
             pack: manifest.name.clone(),
-            revision: files.revision(),
+            revision: files.revision(&called),
             op: op.name.clone(),
             kernels: manifest.kernels.iter().map(|kernel| manifest.space_of(kernel)).collect(),
         };
-        Ok(Pack(Arc::new(Contents { files, manifest, op, space })))
+        let inherited: BTreeSet<_> = called.iter().flat_map(Pack::stack_parts).collect();
+        let stack = manifest.stack.iter().chain(inherited).cloned().collect();
+        Ok(Pack(Arc::new(Contents { files, manifest, op, space, stack, called })))
+    }
+}
+
+/// Seams for the agent, which may change in any release.
+#[doc(hidden)]
+impl Pack {
+    pub fn from_files(files: PackFiles) -> Result<Pack, PackError> {
+        let manifest = read_manifest(&files)?;
+        let callable = if manifest.kind == PackKind::Composite { Self::builtin() } else { &[] };
+        Self::assemble(manifest, files, callable)
+    }
+
+    pub fn runs_on(&self, backend: Backend) -> bool {
+        self.0.manifest.runs_on(backend)
+    }
+
+    /// The names of the versions that affect its times.
+    pub fn stack_parts(&self) -> &[String] {
+        &self.0.stack
+    }
+
+    /// A command pack's program and its arguments.
+    pub fn command(&self) -> &[String] {
+        &self.0.manifest.command
     }
 
     pub fn files(&self) -> &PackFiles {
@@ -156,4 +198,8 @@ impl Pack {
     pub fn default_problems<'a>(&'a self, device: &'a Device) -> impl Iterator<Item = Problem> + 'a {
         problems::draw(self, device)
     }
+}
+
+fn read_manifest(files: &PackFiles) -> Result<Manifest, PackError> {
+    files.text(MANIFEST).and_then(Manifest::parse).map_err(|cause| PackError::new(MANIFEST, cause))
 }

@@ -1,73 +1,137 @@
 //! A pack's formulas, worked out for one problem on one device.
 
+use std::collections::BTreeMap;
+
 use kernelfleet_ops::{Candidate, Device, Params, Problem, Scope, Status};
 
-use super::manifest::{Amount, Arg};
-use super::{Code, Pack};
+use super::manifest::{Amount, Arg, Buffer, Code, Kernel};
+use super::program::{Argument, Geometry, Program, Slot, Step};
+use super::{Pack, PackKind, Role, composite};
+use crate::dtype::Dtype;
 use crate::rig::Fault;
+use crate::tolerance;
 
 /// Formulas are computed in f64, which counts exactly up to here.
 const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 
+/// The label value that lets a kernel round its inputs to TF32.
+const TF32: &str = "tf32";
+
 pub(crate) struct Plan {
     pub pack: Pack,
-    problem: Problem,
-    device: Device,
-    /// In elements, for each of the manifest's buffers.
-    pub lengths: Vec<usize>,
-    pub arguments: Vec<Argument>,
+    pub problem: Problem,
+    pub(super) device: Device,
+    /// A caller's values for the packs' scalars, by name.
+    pub(super) overrides: BTreeMap<String, f64>,
+    /// One for each of the manifest's buffers.
+    pub buffers: Vec<Slot>,
+    /// How many terms are summed into one output.
     pub terms: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Argument {
-    /// A position among the manifest's buffers.
-    Buffer(usize),
-    I32(i32),
-    I64(i64),
-    F32(f32),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Geometry {
-    pub grid: [u32; 3],
-    pub block: [u32; 3],
-    pub shared_bytes: u32,
 }
 
 impl Plan {
     pub fn new(pack: &Pack, problem: &Problem, device: &Device) -> Result<Self, Fault> {
-        let manifest = pack.manifest();
-        let scope = Scope { op: pack.op(), problem, params: &Params::new(), device };
-        let argument = |arg: &Arg| match arg {
-            Arg::Buffer(name) => {
-                let position = manifest.buffers.iter().position(|buffer| buffer.name == *name);
-                position.map(Argument::Buffer).ok_or_else(|| Fault::failed(format!("no buffer is named `{name}`")))
-            }
-            Arg::I32(amount) => whole(amount, &scope).map(Argument::I32),
-            Arg::I64(amount) => whole(amount, &scope).map(Argument::I64),
-            Arg::F32(amount) => Ok(Argument::F32(amount.0.evaluate(|name| scope.value(name)) as f32)),
-        };
-        Ok(Self {
-            lengths: manifest.buffers.iter().map(|buffer| whole(&buffer.length, &scope)).collect::<Result<_, _>>()?,
-            arguments: manifest.args.iter().map(argument).collect::<Result<_, _>>()?,
-            terms: manifest.reference.terms.0.evaluate(|name| scope.value(name)),
-            pack: pack.clone(),
-            problem: problem.clone(),
-            device: device.clone(),
-        })
+        Self::with_scalars(pack, problem, device, BTreeMap::new())
     }
 
-    pub fn code_of(&self, candidate: &Candidate) -> Result<&Code, Fault> {
+    pub fn with_scalars(
+        pack: &Pack,
+        problem: &Problem,
+        device: &Device,
+        overrides: BTreeMap<String, f64>,
+    ) -> Result<Self, Fault> {
+        let (manifest, none) = (pack.manifest(), Params::new());
+        let (pack, problem, device) = (pack.clone(), problem.clone(), device.clone());
+        let mut plan = Self { pack, problem, device, overrides, buffers: Vec::new(), terms: 1.0 };
+        plan.buffers = manifest.buffers.iter().map(|buffer| plan.slot(buffer, &none)).collect::<Result<_, _>>()?;
+        plan.terms = manifest.reference.as_ref().map_or(1.0, |reference| plan.value(&reference.terms, &none));
+        Ok(plan)
+    }
+
+    /// A right result is within this share of `|expected| + typical size of an output`.
+    pub fn tolerance(&self, slot: &Slot) -> f64 {
+        let between = self.buffers.iter().filter(|buffer| buffer.role == Role::Scratch);
+        let rounding = between.chain([slot]).map(|buffer| tolerance::of_rounding(buffer.dtype)).fold(0.0, f64::max);
+        let tf32 = if self.problem.labels.values().any(|value| value == TF32) { tolerance::OF_TF32 } else { 0.0 };
+        let slack = self.pack.manifest().reference.as_ref().map_or(1.0, |reference| reference.slack);
+        if slot.dtype == Dtype::I32 { 0.0 } else { slack * (tolerance::relative(self.terms) + rounding + tf32) }
+    }
+
+    /// The launches that write the right outputs.
+    pub fn reference(&self) -> Result<Program, Fault> {
+        if self.pack.kind() == PackKind::Composite {
+            return composite::program(self, None);
+        }
+        let launches = self.pack.manifest().reference.iter().flat_map(|reference| &reference.launch.0);
+        self.resolve(launches, &[], &Params::new())
+    }
+
+    pub fn program(&self, candidate: &Candidate) -> Result<Program, Fault> {
+        let kernel = self.kernel_of(candidate)?;
+        if self.pack.kind() == PackKind::Composite {
+            return composite::program(self, Some(&kernel.prefer));
+        }
+        self.resolve(&kernel.launch.0, &kernel.scratch, &candidate.params)
+    }
+
+    fn kernel_of(&self, candidate: &Candidate) -> Result<&Kernel, Fault> {
         let position = self.pack.space().kernels.iter().position(|kernel| kernel.declares(candidate));
         let missing = || Fault::failed(format!("{} has no candidate `{}`", self.pack.name(), candidate.name));
-        Ok(&self.pack.manifest().kernels[position.ok_or_else(missing)?].launch)
+        Ok(&self.pack.manifest().kernels[position.ok_or_else(missing)?])
     }
 
-    pub fn geometry(&self, code: &Code, params: &Params) -> Result<Geometry, Fault> {
-        let scope = Scope { op: self.pack.op(), problem: &self.problem, params, device: &self.device };
+    fn resolve<'a>(
+        &self,
+        launches: impl IntoIterator<Item = &'a Code>,
+        scratch: &[Buffer],
+        params: &Params,
+    ) -> Result<Program, Fault> {
+        let scratch = scratch.iter().map(|buffer| self.slot(buffer, params)).collect::<Result<Vec<_>, _>>()?;
+        let argument = |arg: &Arg| match arg {
+            Arg::Buffer(name) => {
+                let position = self.buffers.iter().chain(&scratch).position(|slot| slot.name == *name);
+                position.map(Argument::Buffer).ok_or_else(|| Fault::failed(format!("no buffer is named `{name}`")))
+            }
+            Arg::I32(amount) => self.whole(amount, params).map(Argument::I32),
+            Arg::I64(amount) => self.whole(amount, params).map(Argument::I64),
+            Arg::F32(amount) => Ok(Argument::F32(self.value(amount, params) as f32)),
+        };
+        let step = |code: &Code| {
+            Ok(Step {
+                pack: self.pack.clone(),
+                source: code.source.clone(),
+                entry: code.entry.clone(),
+                params: params.clone(),
+                labels: self.problem.labels.clone(),
+                arguments: self.pack.manifest().args_of(code).iter().map(argument).collect::<Result<_, _>>()?,
+                geometry: self.geometry(code, params)?,
+            })
+        };
+        Ok(Program { steps: launches.into_iter().map(step).collect::<Result<_, Fault>>()?, scratch })
+    }
+
+    fn slot(&self, buffer: &Buffer, params: &Params) -> Result<Slot, Fault> {
+        let Buffer { name, role, .. } = buffer;
+        let refuse = |cause: String| Fault::failed(format!("buffer `{name}` {cause}"));
+        let spelt = self.problem.labels.get(&buffer.dtype).unwrap_or(&buffer.dtype);
+        let dtype = Dtype::from_name(spelt).ok_or_else(|| refuse(format!("cannot have the dtype `{spelt}`")))?;
+        let (length, block) = (self.whole::<usize>(&buffer.length, params)?, dtype.block().elements);
+        let range =
+            buffer.range.as_ref().map_or([-1.0, 1.0], |ends| ends.each_ref().map(|end| self.value(end, params)));
+        if length % block != 0 {
+            Err(refuse(format!("has {length} elements, but {spelt} stores them in blocks of {block}")))
+        } else if dtype.is_quantised() && role.is_compared() {
+            Err(refuse(format!("is an output, so it cannot be {spelt}")))
+        } else if !(range[0] <= range[1] && range.iter().all(|end| end.is_finite())) {
+            Err(refuse(format!("cannot have the range {range:?}")))
+        } else {
+            Ok(Slot { name: name.clone(), role: *role, dtype, length, range })
+        }
+    }
+
+    fn geometry(&self, code: &Code, params: &Params) -> Result<Geometry, Fault> {
         let size = |amount: Option<&Amount>, absent: u32| match amount {
-            Some(amount) => whole(amount, &scope).map_err(|fault| Fault { status: Status::LaunchError, ..fault }),
+            Some(amount) => self.whole(amount, params).map_err(|fault| Fault { status: Status::LaunchError, ..fault }),
             None => Ok(absent),
         };
         let sizes = |given: &[Amount]| {
@@ -76,12 +140,20 @@ impl Plan {
         let shared_bytes = size(code.shared_bytes.as_ref(), 0)?;
         Ok(Geometry { grid: sizes(&code.grid)?, block: sizes(&code.block)?, shared_bytes })
     }
-}
 
-fn whole<T: TryFrom<i64>>(amount: &Amount, scope: &Scope<'_>) -> Result<T, Fault> {
-    let value = amount.0.evaluate(|name| scope.value(name));
-    let exact = (value.fract() == 0.0 && value.abs() <= LARGEST_EXACT).then_some(value as i64);
-    exact.and_then(|exact| T::try_from(exact).ok()).ok_or_else(|| {
-        Fault::failed(format!("`{}` is {value}, but must be a whole {}", amount.0, std::any::type_name::<T>()))
-    })
+    pub(super) fn value(&self, amount: &Amount, params: &Params) -> f64 {
+        let scope = Scope { op: self.pack.op(), problem: &self.problem, params, device: &self.device };
+        amount.0.evaluate(|name| match self.pack.manifest().scalars.get(name) {
+            Some(default) => Some(*self.overrides.get(name).unwrap_or(default)),
+            None => scope.value(name),
+        })
+    }
+
+    fn whole<T: TryFrom<i64>>(&self, amount: &Amount, params: &Params) -> Result<T, Fault> {
+        let value = self.value(amount, params);
+        let exact = (value.fract() == 0.0 && value.abs() <= LARGEST_EXACT).then_some(value as i64);
+        exact.and_then(|exact| T::try_from(exact).ok()).ok_or_else(|| {
+            Fault::failed(format!("`{}` is {value}, but must be a whole {}", amount.0, std::any::type_name::<T>()))
+        })
+    }
 }

@@ -6,8 +6,9 @@ use std::ops::RangeInclusive;
 use fastrand::Rng;
 use kernelfleet_ops::{Device, Params, Problem, Scope};
 
-use super::Pack;
+use super::examples::choices;
 use super::manifest::{Draw, Family, Range};
+use super::{Backend, Pack};
 
 /// After this many repeats or rejects in a row, the ranges count as used up.
 const MAX_MISSES: usize = 2000;
@@ -21,7 +22,8 @@ pub(super) fn draw<'a>(pack: &'a Pack, device: &'a Device) -> impl Iterator<Item
             let family = pick_family(&pack.manifest().problems, &mut random)?;
             let problem = draw_from(family, pack, &mut random)?;
             let scope = Scope { op: pack.op(), problem: &problem, params: &Params::new(), device };
-            let is_wanted = family.constraints.iter().all(|rule| rule.holds(|name| scope.value(name)) != Some(false))
+            let is_wanted = family.backend.is_none_or(|backend| backend == Backend::of(device))
+                && family.constraints.iter().all(|rule| rule.holds(|name| scope.value(name)) != Some(false))
                 && seen.insert(pack.op().problem_hash(&problem))
                 && !pack.candidates_for(&problem, device).is_empty();
             is_wanted.then_some(problem)
@@ -52,8 +54,13 @@ fn draw_from(family: &Family, pack: &Pack, random: &mut Rng) -> Option<Problem> 
             dims.insert(name.clone(), amount.0.evaluate(|name| dims.get(name).copied()));
         }
     }
-    let choices = pack.manifest().labels.iter().chain(&family.labels);
-    let labels = choices.filter_map(|(label, values)| Some((label.clone(), random.choice(values)?.clone()))).collect();
+    let mut labels = BTreeMap::new();
+    for label in &pack.op().labels {
+        let accepted = pack.manifest().labels.get(label).map(|values| choices(pack.op(), label, values, &labels));
+        if let Some(values) = family.labels.get(label).map(Vec::as_slice).or(accepted) {
+            labels.insert(label.clone(), random.choice(values)?.clone());
+        }
+    }
     pack.op().complete(Problem { op: pack.op_name().to_owned(), dims, labels }).ok()
 }
 

@@ -1,0 +1,108 @@
+//! Fills inputs and compares outputs, without moving either off the device.
+
+use super::driver::{Function, Memory, Module, Stream, Value};
+use crate::dtype::Dtype;
+use crate::pack::{Geometry, Slot};
+use crate::rig::Fault;
+
+pub(super) const HARNESS: (&str, &str) = ("harness.cu", include_str!("harness.cu"));
+pub(super) const HARNESS_HEADERS: [(&str, &str); 1] = [("numbers.cuh", include_str!("../../packs/common/numbers.cuh"))];
+
+/// Enough threads to stream a buffer quickly, and few enough that their reports are quick to read back.
+const BLOCKS_PER_SM: u32 = 2;
+const THREADS_PER_BLOCK: u32 = 256;
+
+pub(super) struct Checker {
+    stream: Stream,
+    fill_numbers: Function,
+    fill_bits: Function,
+    fill_scales: Function,
+    sum_squares: Function,
+    find_mismatch: Function,
+    read_element: Function,
+    sweep: Geometry,
+    /// An f64 for each thread of `sweep`.
+    reports: Memory,
+}
+
+impl Checker {
+    pub fn new(stream: Stream, harness: Module, sm_count: u32) -> Result<Self, Fault> {
+        let blocks = sm_count * BLOCKS_PER_SM;
+        Ok(Self {
+            stream,
+            fill_numbers: harness.function("fill_numbers")?,
+            fill_bits: harness.function("fill_bits")?,
+            fill_scales: harness.function("fill_scales")?,
+            sum_squares: harness.function("sum_squares")?,
+            find_mismatch: harness.function("find_mismatch")?,
+            read_element: harness.function("read_element")?,
+            sweep: Geometry { grid: [blocks, 1, 1], block: [THREADS_PER_BLOCK, 1, 1], shared_bytes: 0 },
+            reports: stream.allocate((blocks * THREADS_PER_BLOCK) as usize * size_of::<f64>())?,
+        })
+    }
+
+    /// The same seed gives the same contents.
+    pub fn fill_random(&self, memory: &Memory, slot: &Slot, seed: usize) -> Result<(), Fault> {
+        let ([low, high], block) = (slot.range.map(|end| end as f32), slot.dtype.block());
+        let launch = |function, values: &[Value]| {
+            self.stream.launch(function, self.sweep, &[&[pointer(memory), whole(seed)], values].concat())
+        };
+        if !slot.dtype.is_quantised() {
+            let ends = [Value { f32: low }, Value { f32: high }];
+            return launch(self.fill_numbers, &[code(slot.dtype), whole(slot.length), ends[0], ends[1]]);
+        }
+        launch(self.fill_bits, &[whole(slot.bytes() / size_of::<u16>())])?;
+        block.scales.iter().try_for_each(|scale| {
+            let (blocks, size) = (whole(slot.length / block.elements), low.abs().max(high.abs()) / scale.divisor);
+            launch(self.fill_scales, &[blocks, whole(block.bytes), whole(scale.offset), Value { f32: size }])
+        })
+    }
+
+    /// All bits set is a NaN at every width.
+    pub fn fill_nan(&self, memory: &Memory) -> Result<(), Fault> {
+        self.stream.fill_bytes(memory, u8::MAX)
+    }
+
+    pub fn sum_of_squares(&self, memory: &Memory, slot: &Slot) -> Result<f64, Fault> {
+        Ok(self.gather(self.sum_squares, &[pointer(memory), code(slot.dtype), whole(slot.length)])?.iter().sum())
+    }
+
+    /// The first index where `found` is further from `expected` than `relative * (|expected| + typical)`.
+    pub fn mismatch(
+        &self,
+        [found, expected]: [&Memory; 2],
+        slot: &Slot,
+        relative: f64,
+        typical: f64,
+    ) -> Result<Option<usize>, Fault> {
+        let (relative, typical) = (Value { f32: relative as f32 }, Value { f32: typical as f32 });
+        let values = [pointer(found), pointer(expected), code(slot.dtype), whole(slot.length), relative, typical];
+        let firsts = self.gather(self.find_mismatch, &values)?;
+        Ok(firsts.into_iter().filter(|index| *index >= 0.0).map(|index| index as usize).min())
+    }
+
+    pub fn element(&self, memory: &Memory, slot: &Slot, index: usize) -> Result<f64, Fault> {
+        Ok(self.gather(self.read_element, &[pointer(memory), code(slot.dtype), whole(index)])?[0])
+    }
+
+    /// Runs a kernel whose last parameter is the reports, and reads them.
+    fn gather(&self, function: Function, values: &[Value]) -> Result<Vec<f64>, Fault> {
+        self.stream.launch(function, self.sweep, &[values, &[pointer(&self.reports)]].concat())?;
+        let mut reports = vec![0.0; (self.sweep.grid[0] * self.sweep.block[0]) as usize];
+        self.stream.read(&self.reports, 0, &mut reports).map(|()| reports)
+    }
+}
+
+fn pointer(memory: &Memory) -> Value {
+    Value { address: memory.address }
+}
+
+fn whole(number: usize) -> Value {
+    Value { i64: number as i64 }
+}
+
+/// The values of the harness's `Dtype`.
+fn code(dtype: Dtype) -> Value {
+    let position = [Dtype::F32, Dtype::F16, Dtype::Bf16].iter().take_while(|other| **other != dtype).count();
+    Value { i32: position as i32 }
+}

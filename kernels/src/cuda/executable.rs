@@ -1,0 +1,42 @@
+//! A program with its functions loaded, ready to be queued on any buffers.
+
+use super::compile::Compiler;
+use super::driver::{Function, Stream, Value};
+use crate::pack::{Argument, Geometry, Program, Step};
+use crate::rig::Fault;
+
+pub(crate) struct Executable(Vec<Launch>);
+
+enum Launch {
+    Kernel { function: Function, geometry: Geometry, arguments: Vec<Argument> },
+}
+
+impl Executable {
+    pub(super) fn new(program: &Program, compiler: &Compiler, stream: Stream) -> Result<Self, Fault> {
+        let launch = |step: &Step| match step.source {
+            Some(_) => {
+                let function = compiler.function(stream, step)?;
+                Ok(Launch::Kernel { function, geometry: step.geometry, arguments: step.arguments.clone() })
+            }
+            None => Err(Fault::failed(format!("`{}` is not compiled in", step.entry))),
+        };
+        program.steps.iter().map(launch).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// Neither allocates on the device nor waits for it, so a graph can capture it.
+    ///
+    /// `addresses` are those of the plan's buffers, and then of the program's scratch.
+    pub(super) fn queue(&self, stream: Stream, addresses: &[u64]) -> Result<(), Fault> {
+        let value = |argument: &Argument| match *argument {
+            Argument::Buffer(position) => Value { address: addresses[position] },
+            Argument::I32(i32) => Value { i32 },
+            Argument::I64(i64) => Value { i64 },
+            Argument::F32(f32) => Value { f32 },
+        };
+        self.0.iter().try_for_each(|launch| match launch {
+            Launch::Kernel { function, geometry, arguments } => {
+                stream.launch(*function, *geometry, &arguments.iter().map(value).collect::<Vec<_>>())
+            }
+        })
+    }
+}

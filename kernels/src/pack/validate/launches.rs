@@ -1,0 +1,75 @@
+//! Checks buffers, and the launches that use them.
+
+use super::{Check, Checker, ParamSpace, distinct, identifier, require};
+use crate::dtype::Dtype;
+use crate::pack::manifest::{Arg, Buffer, Code, Launches};
+use crate::pack::{PackKind, Role};
+
+impl Checker<'_> {
+    pub(super) fn buffers(&self) -> Check {
+        let buffers = &self.manifest.buffers;
+        require(buffers.iter().any(|buffer| buffer.role.is_compared()), || {
+            "no [[buffer]] has role = \"output\", so nothing could be checked".into()
+        })?;
+        distinct(buffers.iter().map(|buffer| &buffer.name))?;
+        buffers.iter().try_for_each(|buffer| self.buffer(buffer, &ParamSpace::new()))
+    }
+
+    pub(super) fn reference(&self) -> Check {
+        let Some(reference) = &self.manifest.reference else { return Ok(()) };
+        let slack = reference.slack;
+        require(slack > 0.0 && slack.is_finite(), || format!("slack must be above 0, but is {slack}"))?;
+        self.amount(&reference.terms, &ParamSpace::new())?;
+        self.launches(&reference.launch, &[], &ParamSpace::new())
+    }
+
+    pub(super) fn launches(&self, Launches(launches): &Launches, scratch: &[Buffer], params: &ParamSpace) -> Check {
+        if !matches!(self.manifest.kind, PackKind::Native | PackKind::Cuda) {
+            return Ok(());
+        }
+        require(!launches.is_empty(), || "it needs a `launch`".into())?;
+        let buffers = || self.manifest.buffers.iter().chain(scratch);
+        distinct(buffers().map(|buffer| &buffer.name))?;
+        for buffer in scratch {
+            require(buffer.role == Role::Scratch, || format!("`{}` is scratch, and takes no role", buffer.name))?;
+            self.buffer(buffer, params)?;
+        }
+        let args = || launches.iter().flat_map(|code| self.manifest.args_of(code));
+        args().try_for_each(|arg| match arg {
+            Arg::Buffer(name) => require(buffers().any(|buffer| buffer.name == *name), || {
+                format!("args: no [[buffer]] is named `{name}`")
+            }),
+            Arg::I32(amount) | Arg::I64(amount) | Arg::F32(amount) => {
+                self.amount(amount, params).map_err(|cause| format!("args: {cause}"))
+            }
+        })?;
+        for Buffer { name, .. } in self.manifest.buffers.iter().filter(|buffer| buffer.role != Role::Scratch) {
+            let is_passed = args().any(|arg| matches!(arg, Arg::Buffer(passed) if passed == name));
+            require(is_passed, || format!("buffer `{name}` is not in args"))?;
+        }
+        launches.iter().try_for_each(|code| self.code(code, params))
+    }
+
+    fn buffer(&self, buffer: &Buffer, params: &ParamSpace) -> Check {
+        let known = || Dtype::ALL.map(Dtype::name).join(", ");
+        let dtype = require(Dtype::from_name(&buffer.dtype).is_some() || self.op.has_label(&buffer.dtype), || {
+            format!("unknown dtype `{}`: name a label of the op, or one of {}", buffer.dtype, known())
+        });
+        let mut amounts = buffer.range.iter().flatten().chain([&buffer.length]);
+        let sizes = amounts.try_for_each(|amount| self.amount(amount, params));
+        dtype.and(sizes).map_err(|cause| format!("buffer `{}`: {cause}", buffer.name))
+    }
+
+    fn code(&self, code: &Code, params: &ParamSpace) -> Check {
+        identifier(&code.entry)?;
+        if self.manifest.kind == PackKind::Native && code.source.is_none() {
+            return Ok(());
+        }
+        self.files.text(code.source.as_deref().ok_or("launch needs a `source` file")?)?;
+        for (field, sizes) in [("grid", &code.grid), ("block", &code.block)] {
+            require((1..=3).contains(&sizes.len()), || format!("`{field}` needs 1 to 3 sizes, not {}", sizes.len()))?;
+        }
+        let mut amounts = code.grid.iter().chain(&code.block).chain(&code.shared_bytes);
+        amounts.try_for_each(|amount| self.amount(amount, params))
+    }
+}
