@@ -37,3 +37,21 @@ def kernelfleet(bin_dir, tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Keeps compiled kernels out of the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KERNELFLEET_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def stand_in(repository, tmp_path_factory):
+    """A folder with the stand-in's libraries. KERNELFLEET_STAND_IN may name one that is already built."""
+    if built := os.environ.get("KERNELFLEET_STAND_IN"):
+        return Path(built)
+    built = tmp_path_factory.mktemp("stand-in")
+    subprocess.run([repository / "tests/stand-in/build", built], check=True)
+    return built

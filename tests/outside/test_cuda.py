@@ -20,17 +20,6 @@ SHAPES = [
 ]
 
 
-@pytest.fixture(scope="session")
-def stand_in(repository, tmp_path_factory):
-    """A folder with the stand-in's libcuda and libnvrtc."""
-    source, built = repository / "tests/stand-in", tmp_path_factory.mktemp("stand-in")
-    flags = ["-std=c++20", "-O1", "-Wall", "-Werror", "-shared", "-fPIC", f'-DSTAND_IN_FOLDER="{source}"']
-    libraries = {"libcuda.so": ["driver.cpp", "memory.cpp", "fibres.cpp"], "libnvrtc.so.12": ["nvrtc.cpp"]}
-    for library, files in libraries.items():
-        subprocess.run(["g++", *flags, *files, "-o", built / library], cwd=source, check=True)
-    return built
-
-
 @pytest.fixture
 def faulty(repository, tmp_path):
     """A user's pack with its own op, in the test's folder."""

@@ -19,6 +19,8 @@ enum Result {
     NOT_FOUND = 500,
     NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
+    ILLEGAL_INSTRUCTION = 715,
+    MISALIGNED_ADDRESS = 716,
     LAUNCH_FAILED = 719,
 };
 
@@ -34,7 +36,7 @@ bool is_allocated(const char* address, size_t bytes);
 bool margins_are_intact();
 
 struct Launch {
-    Entry entry;
+    const Kernel* kernel;
     std::span<char> static_shared;
     dim3 grid, block;
     unsigned dynamic_shared_bytes;

@@ -28,9 +28,8 @@ struct Module {
 };
 
 struct Function {
-    Entry entry;
+    const Kernel* kernel;
     std::span<char> shared;
-    size_t parameters;
     unsigned dynamic_shared_limit;
 };
 
@@ -74,7 +73,7 @@ const char* name_of(Result result) {
     switch (result) {
 #define NAME(code) case code: return "CUDA_ERROR_" #code;
         NAME(INVALID_VALUE) NAME(OUT_OF_MEMORY) NAME(NO_DEVICE) NAME(INVALID_IMAGE) NAME(INVALID_CONTEXT)
-        NAME(NOT_FOUND) NAME(NOT_READY) NAME(ILLEGAL_ADDRESS) NAME(LAUNCH_FAILED)
+        NAME(NOT_FOUND) NAME(NOT_READY) NAME(ILLEGAL_ADDRESS) NAME(LAUNCH_FAILED) NAME(MISALIGNED_ADDRESS) NAME(ILLEGAL_INSTRUCTION)
         default: return "CUDA_SUCCESS";
     }
 }
@@ -144,6 +143,10 @@ Result cuMemcpyDtoH_v2(void* to, const char* from, size_t bytes) {
     return is_allocated(from, bytes) ? (memcpy(to, from, bytes), state()) : INVALID_VALUE;
 }
 
+Result cuMemcpyHtoD_v2(char* to, const void* from, size_t bytes) {
+    return is_allocated(to, bytes) ? (memcpy(to, from, bytes), state()) : INVALID_VALUE;
+}
+
 Result cuEventCreate(Event** event, unsigned flags) {
     constexpr unsigned DISABLE_TIMING = 2;
     return *event = new Event, flags & DISABLE_TIMING ? INVALID_VALUE : state();
@@ -174,9 +177,8 @@ Result cuModuleLoadData(Module** module, const ImageHeader* image) {
 Result cuModuleGetFunction(Function** function, Module* module, const char* name) {
     const auto find = [&](std::string prefix) { return dlsym(module->library, (prefix + name).c_str()); };
     // Without `extern "C"` the plain name is absent, as it is from a real cubin.
-    if (!find("") || !find("stand_in_entry_")) return NOT_FOUND;
-    const size_t parameters = *static_cast<size_t*>(find("stand_in_count_"));
-    *function = new Function{reinterpret_cast<Entry>(find("stand_in_entry_")), module->shared, parameters, SHARED_BYTES};
+    if (!find("") || !find("stand_in_kernel_")) return NOT_FOUND;
+    *function = new Function{static_cast<Kernel*>(find("stand_in_kernel_")), module->shared, SHARED_BYTES};
     return state();
 }
 
@@ -190,15 +192,15 @@ Result cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
                       unsigned z, unsigned shared_bytes, void*, void** params, void**) {
     const auto within = [](size_t size, size_t limit) { return size >= 1 && size <= limit; };
     const bool is_valid = within(grid_x, 0x7fffffff) && within(grid_y, 65535) && within(grid_z, 65535) &&
-                          within(size_t{x} * y * z, 1024) && z <= 64 && shared_bytes <= function->dynamic_shared_limit;
+                          within(size_t{x} * y * z, function->kernel->max_threads) && z <= 64 && shared_bytes <= function->dynamic_shared_limit;
     // The caller may reuse its arguments as soon as this returns. The agent gives each one eight bytes.
-    std::vector<unsigned long long> values(function->parameters);
-    for (size_t at = 0; at < values.size(); ++at) memcpy(&values[at], params[at], sizeof values[at]);
+    std::vector<unsigned long long> values(function->kernel->parameters);
+    for (size_t at = 0; at < values.size(); ++at) memcpy(&values[at], params[at], function->kernel->parameter_bytes[at]);
     return enqueue(is_valid, [=]() mutable {
         std::vector<void*> pointers;
         for (auto& value : values) pointers.push_back(&value);
         const dim3 grid{grid_x, grid_y, grid_z}, block{x, y, z};
-        return run_grid({function->entry, function->shared, grid, block, shared_bytes, pointers.data()});
+        return run_grid({function->kernel, function->shared, grid, block, shared_bytes, pointers.data()});
     });
 }
 }

@@ -1,4 +1,5 @@
-// A stand-in for libnvrtc: builds a kernel's source as host C++. STAND_IN_FOLDER is where prelude.h is.
+// A stand-in for libnvrtc: builds a kernel's source as host C++. It keeps its headers and its builds beside itself.
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -8,10 +9,10 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <regex>
 #include <sstream>
 
 #include "machine.h"
+#include "translate.h"
 
 namespace fs = std::filesystem;
 
@@ -35,17 +36,9 @@ void write(const fs::path& path, const std::string& text) {
     std::ofstream(path) << text;
 }
 
-// Points dynamic shared arrays at the driver's block, and adds for each kernel an entry that unpacks its parameters.
-std::string translate(const std::string& source) {
-    static const std::regex dynamic(R"(extern\s+__shared__\s+(?:__align__\(\d+\)\s+)?([\w ]+?)\s+(\w+)\s*\[\s*\])");
-    static const std::regex kernel(R"(__global__\s+void\s+(?:__launch_bounds__\([^)]*\)\s*)?(\w+)\s*\()");
-    std::string text = std::regex_replace(source, dynamic, "$1* $2 = ($1*)stand_in::machine->dynamic_shared");
-    for (std::sregex_iterator found(source.begin(), source.end(), kernel), end; found != end; ++found) {
-        text += found->format(
-            "\nextern \"C\" void stand_in_entry_$1(stand_in::Machine* m, void** p) { stand_in::call($1, m, p); }"
-            "\nextern \"C\" const size_t stand_in_count_$1 = stand_in::count($1);");
-    }
-    return text + "\n";
+std::string without(std::string text, const std::string& part) {
+    for (size_t at = 0; (at = text.find(part, at)) != text.npos;) text.erase(at, part.size());
+    return text;
 }
 
 bool run(std::vector<std::string> command, const fs::path& log) {
@@ -60,6 +53,34 @@ bool run(std::vector<std::string> command, const fs::path& log) {
     if (posix_spawnp(&child, argv[0], &actions, nullptr, argv.data(), environ) == 0) waitpid(child, &status, 0);
     posix_spawn_file_actions_destroy(&actions);
     return status == 0;
+}
+
+fs::path own_folder() {
+    Dl_info library;
+    dladdr(reinterpret_cast<void*>(own_folder), &library);
+    return fs::canonical(library.dli_fname).parent_path();
+}
+
+// Builds `source` into `folder/kernel.so`, unless some process has built the same text before.
+bool build(const std::string& source, const fs::path& folder) {
+    const fs::path home = own_folder(), library = folder / "kernel.so";
+    const fs::path kept = home / "kernels" / std::to_string(std::hash<std::string>{}(source));
+    std::error_code ignored;
+    if (fs::copy_file(kept, library, ignored)) return true;
+    write(folder / "kernel.cpp", source);
+    // The sanitiser turns a misaligned access, on which a GPU faults, into an illegal instruction.
+    std::vector<std::string> command = {
+        "g++", "-shared", "-fPIC", "-pipe", "-O1", "-std=c++17", "-fno-strict-aliasing", "-fno-exceptions", "-w",
+        "-fno-math-errno", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-fno-gnu-unique",
+        "-Wl,-Bsymbolic", "-nostdlib", "-include", home / "prelude.h", folder / "kernel.cpp", "-o", library};
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("fma")) command.push_back("-mfma");
+#endif
+    if (!run(command, folder / "log")) return false;
+    const fs::path draft = kept.parent_path() / folder.filename();
+    write(draft, read(library));
+    fs::rename(draft, kept);
+    return true;
 }
 
 Result copy_out(char* to, const std::string& from, size_t bytes) {
@@ -85,22 +106,29 @@ Result nvrtcCreateProgram(Program** made, const char* source, const char* name, 
 }
 
 Result nvrtcCompileProgram(Program* program, int count, const char* const* options) {
-    std::vector<std::string> command = {"g++", "-shared", "-fPIC", "-O1", "-std=c++17", "-fno-strict-aliasing",
-                                        "-Wl,-Bsymbolic", "-nostdlib", "-include", STAND_IN_FOLDER "/prelude.h"};
+    const std::string architecture = "--gpu-architecture=sm_";
+    std::vector<std::string> command = {"g++", "-E", "-nostdinc", "-std=c++17", "-D__CUDACC__", "-D__CUDACC_RTC__"};
     for (const std::string option : std::vector<const char*>(options, options + count)) {
         if (option.starts_with("-D")) {
             command.push_back(option);
-        } else if (option != "--std=c++17" && !option.starts_with("--gpu-architecture=sm_")) {
+        } else if (option.starts_with(architecture)) {
+            command.push_back("-D__CUDA_ARCH__=" + option.substr(architecture.size()) + "0");
+        } else if (option != "--std=c++17") {
             return INVALID_OPTION;
         }
     }
     std::string pattern = fs::temp_directory_path() / "stand-in-XXXXXX";
     const fs::path folder = mkdtemp(pattern.data()), sources = folder / "src";
     for (const auto& [name, text] : program->headers) write(sources / name, text);
-    write(sources / program->name, translate(program->source));
-    command.insert(command.end(), {"-I", sources, "-x", "c++", sources / program->name, "-o", folder / "kernel.so"});
-    const bool built = run(command, folder / "log");
-    program->log = read(folder / "log");
+    write(sources / program->name, program->source);
+    command.insert(command.end(), {"-I", sources, "-x", "c++", sources / program->name, "-o", folder / "expanded"});
+    bool built = run(command, folder / "log");
+    try {
+        built = built && build(stand_in::translate(without(read(folder / "expanded"), sources / "")), folder);
+        program->log = read(folder / "log");
+    } catch (const std::runtime_error& error) {
+        built = false, program->log = program->name + ": error: " + error.what();
+    }
     const std::string library = read(folder / "kernel.so");
     const stand_in::ImageHeader header{stand_in::ImageHeader::MAGIC, library.size()};
     program->image = std::string(reinterpret_cast<const char*>(&header), sizeof header) + library;

@@ -4,7 +4,9 @@
 #define __global__
 #define __device__
 #define __host__
+#define __constant__
 #define __forceinline__ inline
+#define __noinline__
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one after another. Thread-local storage is a region that the driver can find, and poison for each block.
@@ -18,37 +20,20 @@
 using size_t = decltype(sizeof 0);
 constexpr int warpSize = 32;
 
-extern "C" {
-float fabsf(float), sqrtf(float), expf(float), logf(float), sinf(float), cosf(float), tanhf(float);
-float fminf(float, float), fmaxf(float, float), fmaf(float, float, float);
-int printf(const char*, ...);
-}
-
-struct __align__(8) float2 {
-    float x, y;
-};
-struct __align__(16) float4 {
-    float x, y, z, w;
-};
-
-template <class T> T min(T a, T b) { return b < a ? b : a; }
-template <class T> T max(T a, T b) { return a < b ? b : a; }
-
 namespace stand_in {
 
 static Machine* machine;
 
 inline unsigned lane() { return (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) % warpSize; }
 
-template <class T> T exchange(unsigned mask, T value, unsigned source) {
+template <class T> T shuffle(unsigned mask, T value, unsigned source) {
+    static_assert(sizeof value <= 8 && !__is_class(T), "CUDA shuffles scalars only");
     unsigned long long bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
-    bits = machine->exchange(mask, bits, source);
+    bits = machine->shuffle(mask, bits, source);
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }
-
-template <class... Param> constexpr size_t count(void (*)(Param...)) { return sizeof...(Param); }
 
 template <size_t... At> struct Positions {};
 
@@ -56,9 +41,17 @@ template <class... Param, size_t... At> void unpack(void (*kernel)(Param...), vo
     kernel(*static_cast<Param*>(params[At])...);
 }
 
-template <class... Param> void call(void (*kernel)(Param...), Machine* running, void** params) {
+template <auto KERNEL, class... Param> void enter(Machine* running, void** params) {
     machine = running;
-    unpack(kernel, params, Positions<__integer_pack(sizeof...(Param))...>{});
+    unpack(KERNEL, params, Positions<__integer_pack(sizeof...(Param))...>{});
+}
+
+template <class... Param> constexpr unsigned BYTES_OF[] = {sizeof(Param)..., 0};
+
+// The last arguments are those of the kernel's `__launch_bounds__`.
+template <auto KERNEL, class... Param>
+constexpr Kernel describe(void (*)(Param...), unsigned max_threads = 1024, unsigned = 0) {
+    return {enter<KERNEL, Param...>, max_threads, sizeof...(Param), BYTES_OF<Param...>};
 }
 
 }  // namespace stand_in
@@ -69,31 +62,38 @@ extern "C" void* stand_in_touch_shared() {
     return &anchor;
 }
 
-inline void __syncthreads() { stand_in::machine->sync_block(); }
-inline void __syncwarp(unsigned mask = ~0u) { stand_in::exchange(mask, 0, stand_in::lane()); }
+inline void __syncthreads() { stand_in::machine->sync_block(false); }
+inline int __syncthreads_count(int vote) { return stand_in::machine->sync_block(vote); }
+inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+inline unsigned __ballot_sync(unsigned mask, int vote) { return stand_in::machine->ballot(mask, vote); }
+inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vote) == 0; }
+inline void __syncwarp(unsigned mask = ~0u) { __ballot_sync(mask, 0); }
+inline void __threadfence() {}
+inline void __threadfence_block() {}
+inline void __threadfence_system() {}
 inline void __trap() { stand_in::machine->trap(); }
+inline size_t __cvta_generic_to_shared(const void* pointer) { return stand_in::machine->shared_address(pointer); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, unsigned source, unsigned width = warpSize) {
-    return stand_in::exchange(mask, value, stand_in::lane() / width * width + source % width);
+    return stand_in::shuffle(mask, value, stand_in::lane() / width * width + source % width);
 }
 
 template <class T> T __shfl_down_sync(unsigned mask, T value, unsigned delta, unsigned width = warpSize) {
     const unsigned lane = stand_in::lane();
-    return stand_in::exchange(mask, value, lane % width + delta < width ? lane + delta : lane);
+    return stand_in::shuffle(mask, value, lane % width + delta < width ? lane + delta : lane);
 }
 
 template <class T> T __shfl_up_sync(unsigned mask, T value, unsigned delta, unsigned width = warpSize) {
     const unsigned lane = stand_in::lane();
-    return stand_in::exchange(mask, value, lane % width >= delta ? lane - delta : lane);
+    return stand_in::shuffle(mask, value, lane % width >= delta ? lane - delta : lane);
 }
 
 template <class T> T __shfl_xor_sync(unsigned mask, T value, unsigned flip, unsigned width = warpSize) {
     const unsigned lane = stand_in::lane();
-    return stand_in::exchange(mask, value, (lane ^ flip) / width > lane / width ? lane : lane ^ flip);
+    return stand_in::shuffle(mask, value, (lane ^ flip) / width > lane / width ? lane : lane ^ flip);
 }
 
-template <class T> T atomicAdd(T* address, T value) {
-    const T old = *address;
-    *address = old + value;
-    return old;
-}
+#include "intrinsics.h"
+#include "instructions.h"
