@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::time::Duration;
 
 use kernelfleet_corpus::{CorpusError, read_op};
 use kernelfleet_ops::{Catalog, Op, builtin};
@@ -39,4 +40,15 @@ pub fn resolve_op(argument: &str, catalog: &Catalog) -> Outcome<Op> {
             Err(Failure::bad_input(format!("unknown op `{argument}`; give an op file (FILE.toml) or one of {known}")))
         }
     }
+}
+
+pub fn parse_field(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("expected NAME=VALUE, such as m=1")
+}
+
+pub fn parse_budget(text: &str) -> Result<Duration, &'static str> {
+    let budget = humantime::parse_duration(text).ok().filter(|budget| !budget.is_zero());
+    budget.ok_or("expected a time above zero, with its unit, such as 60s")
 }

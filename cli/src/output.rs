@@ -16,7 +16,7 @@ impl TextTable {
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| printable(&cell)).collect());
+        self.rows.push(cells.into_iter().map(|cell| harmless(&cell)).collect());
     }
 
     pub fn print(&self) -> io::Result<()> {
@@ -33,7 +33,7 @@ impl TextTable {
 
 /// Unlike `println!`, does not panic when the reader has gone.
 pub fn print_line(line: impl AsRef<str>) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{}", printable(line.as_ref()))
+    writeln!(io::stdout().lock(), "{}", harmless(line.as_ref()))
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
@@ -44,13 +44,13 @@ pub fn print_json(value: &impl Serialize) -> io::Result<()> {
 }
 
 /// Names come from users' files, and must not steer the terminal.
-fn printable(text: &str) -> String {
-    text.chars().map(|next| if next.is_control() { next.escape_default().to_string() } else { next.into() }).collect()
+fn harmless(text: &str) -> String {
+    kernelfleet_ops::printable(text, usize::MAX)
 }
 
 /// A line for standard error. Unlike `eprintln!`, does not panic when the reader has gone.
 pub fn note(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", printable(line.as_ref()));
+    let _ = writeln!(io::stderr(), "{}", harmless(line.as_ref()));
 }
 
 /// With `digits` significant digits, and never an exponent.
@@ -87,4 +87,13 @@ pub fn print_records(
         })?;
     }
     writer.flush()
+}
+
+/// Quoted if need be, so that a command that we suggest can be pasted.
+pub fn shell_word(text: &str) -> String {
+    if text.chars().all(|next| next.is_ascii_alphanumeric() || "/._-".contains(next)) {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

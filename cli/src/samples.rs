@@ -66,18 +66,22 @@ impl SampleArgs {
             current_revisions: self.current_revisions.clone(),
             holdout,
         };
-        let tables = read_tables(&corpus, filter)?;
+        let [tables] = read_tables(&corpus, [filter])?;
         tables.revision_warnings().for_each(|warning| note(format!("warning: {warning}")));
         Ok(tables)
     }
 }
 
-pub fn read_tables(corpus: &Corpus, filter: Filter) -> Outcome<Tables> {
-    let mut dataset = Dataset::new(corpus.catalog().or_corpus_failure()?, filter);
-    corpus.scan(|sample| dataset.add(sample)).or_corpus_failure()?;
-    match dataset.unmatched_filter() {
+/// What each filter lets through, from one pass over the corpus.
+pub fn read_tables<const N: usize>(corpus: &Corpus, filters: [Filter; N]) -> Outcome<[Tables; N]> {
+    let catalog = corpus.catalog().or_corpus_failure()?;
+    let mut datasets = filters.map(|filter| Dataset::new(catalog.clone(), filter));
+    // `repeat_n` gives the last dataset the sample itself, so one filter costs no copy.
+    let add = |sample| datasets.iter_mut().zip(std::iter::repeat_n(sample, N)).for_each(|(to, sample)| to.add(sample));
+    corpus.scan(add).or_corpus_failure()?;
+    match datasets.iter().find_map(Dataset::unmatched_filter) {
         Some(complaint) => Err(Failure::bad_input(complaint)),
-        None => Ok(dataset.finish()),
+        None => Ok(datasets.map(Dataset::finish)),
     }
 }
 

@@ -14,6 +14,32 @@ use crate::failure::{Failure, OrBadInput, Outcome};
 
 const BUILTIN: &str = "builtin";
 
+/// The arguments of every command that puts questions to one op's model.
+#[derive(clap::Args)]
+pub struct ModelArgs {
+    #[command(flatten)]
+    pub file: WeightArgs,
+    /// The op, as the weight file names it
+    #[arg(long, value_name = "NAME")]
+    pub op: String,
+}
+
+/// A weight file, and specs to go with it.
+#[derive(clap::Args)]
+pub struct WeightArgs {
+    /// A weight file, or `builtin`
+    weights: PathBuf,
+    /// A table with the specs of devices that the file lacks
+    #[arg(long, value_name = "FILE")]
+    devices: Option<PathBuf>,
+}
+
+impl WeightArgs {
+    pub fn load(&self) -> Outcome<(WeightFile, DeviceSpecs)> {
+        Ok((load_weights(&self.weights)?, DeviceSpecs::read(self.devices.as_ref())?))
+    }
+}
+
 /// A path, or the word `builtin`.
 pub fn load_weights(argument: &Path) -> Outcome<WeightFile> {
     let loaded = if argument.as_os_str() == BUILTIN { Selector::builtin() } else { Selector::load(argument) };

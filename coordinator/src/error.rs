@@ -1,8 +1,8 @@
 use kernelfleet_corpus::CorpusError;
+use kernelfleet_ops::printable;
 use kernelfleet_proto::InvalidMessage;
 use tonic::Status;
 
-use crate::printable::printable;
 use crate::schedule::UnknownAgent;
 
 #[derive(Debug, thiserror::Error)]

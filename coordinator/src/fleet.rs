@@ -11,7 +11,8 @@ use prost::Message;
 use sha2::{Digest, Sha256};
 
 use crate::CoordinatorError::{self, Invalid};
-use crate::campaign::{Campaign, CampaignSpec, known_op};
+use crate::built_in_ops::{built_in_serves, is_built_in, known_op};
+use crate::campaign::{Campaign, CampaignSpec};
 use crate::record::{self, Event};
 use crate::schedule::{Agent, Scheduler, WorkId};
 
@@ -24,6 +25,8 @@ pub(crate) struct Fleet {
     next_record: Mutex<u64>,
     batches: Mutex<Cursor>,
     catalog: Mutex<Arc<Catalog>>,
+    /// Packs of built-in ops that the corpus has had no use for yet.
+    unused_spaces: Mutex<Vec<Space>>,
 }
 
 /// A request that panicked must not take the others with it: at worst, some work is measured twice.
@@ -38,8 +41,8 @@ pub(crate) fn work_ids(texts: &[String]) -> Vec<WorkId> {
 
 impl Fleet {
     pub fn recover(corpus: Corpus) -> Result<Self> {
-        let (scheduler, next_record, batches, catalog) = Default::default();
-        let fleet = Self { corpus, scheduler, next_record, batches, catalog };
+        let (scheduler, next_record, batches, catalog, unused_spaces) = Default::default();
+        let fleet = Self { corpus, scheduler, next_record, batches, catalog, unused_spaces };
         fleet.poll()?;
         Ok(fleet)
     }
@@ -86,16 +89,35 @@ impl Fleet {
         if let Some(space) = spaces.iter().find(|space| !ops.iter().any(|op| op.name == space.op)) {
             return Err(Invalid(format!("pack `{}` is for `{}`, which is not in `ops`", space.pack, space.op)));
         }
-        ops.iter().try_for_each(|op| self.corpus.register_op(op))?;
-        spaces.iter().try_for_each(|space| self.corpus.register_space(space))?;
+        // A built-in op enters the corpus with its first samples, so it never displaces a user's op of its name.
+        let (built_in, own): (Vec<_>, Vec<_>) = ops.into_iter().partition(is_built_in);
+        let built_in_ops: Vec<_> = built_in.into_iter().map(|op| op.name).collect();
+        own.iter().try_for_each(|op| self.corpus.register_op(op))?;
+        let catalog = self.read_catalog()?;
+        for space in spaces {
+            if !built_in_ops.contains(&space.op) || catalog.ops.get(&space.op).is_some_and(built_in_serves) {
+                self.corpus.register_space(&space)?;
+            } else {
+                let mut unused = lock(&self.unused_spaces);
+                unused.retain(|known| *known != space);
+                unused.push(space);
+            }
+        }
         self.corpus.register_reported_device(&device)?;
         // A campaign that another coordinator has just accepted must not look finished to this agent.
         self.read_records()?;
         let device = model_name(&device.name, &*self.read_catalog()?);
         tracing::info!("an agent on {node:?} registered {device:?}, unit {unit:?}");
-        let agent = Agent { device, unit, packs, campaign_ids };
+        let agent = Agent { device, unit, packs, built_in_ops, campaign_ids };
         self.scheduler().register(&agent_id, agent, &work_ids(&request.held_work_ids), Instant::now());
         Ok(())
+    }
+
+    pub fn lease(&self, agent_id: &str) -> Result<v1::LeaseWorkResponse> {
+        let offer = self.scheduler().lease(agent_id, Instant::now())?;
+        // Now, since the samples may go to a coordinator that never met this agent.
+        self.store_spaces(|space| offer.item.iter().any(|item| item.packs.contains(&space.pack)))?;
+        Ok(offer)
     }
 
     /// When this returns `Ok`, the batch is durable.
@@ -127,11 +149,20 @@ impl Fleet {
         for name in built_in_ops {
             self.corpus.register_op(known_op(&name, &catalog).map_err(Invalid)?)?;
         }
+        let measured = BTreeSet::from_iter(samples.iter().map(|sample| &sample.revision));
+        self.store_spaces(|space| measured.contains(&space.revision))?;
         if lock(&self.batches).mark_seen(&id) {
             let done = |Sample { work_id, campaign, unit, cost_us, .. }| WorkDone { work_id, campaign, unit, cost_us };
             self.record_work(samples.into_iter().map(done));
         }
         Ok(stored)
+    }
+
+    fn store_spaces(&self, is_used: impl Fn(&Space) -> bool) -> Result<()> {
+        let used: Vec<_> = lock(&self.unused_spaces).iter().filter(|space| is_used(space)).cloned().collect();
+        used.iter().try_for_each(|space| self.corpus.register_space(space))?;
+        lock(&self.unused_spaces).retain(|space| !used.contains(space));
+        Ok(())
     }
 
     fn record_work(&self, done: impl IntoIterator<Item = WorkDone>) {

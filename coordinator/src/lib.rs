@@ -3,10 +3,10 @@
 //!
 //! This crate is internal to kernelfleet and makes no promise of stability. Its gRPC contract does.
 
+mod built_in_ops;
 mod campaign;
 mod error;
 mod fleet;
-mod printable;
 mod record;
 mod schedule;
 mod server;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kernelfleet_corpus::Stored;
+use kernelfleet_ops::printable;
 use kernelfleet_proto::v1::agent_service_server::AgentService;
 use kernelfleet_proto::v1::operator_service_server::OperatorService;
 use kernelfleet_proto::{message, v1};
@@ -11,7 +12,6 @@ use tonic::{Request, Response, Status};
 
 use crate::CoordinatorError;
 use crate::fleet::{Fleet, work_ids};
-use crate::printable::printable;
 
 /// A reason is kept in memory for each declined item.
 const MAX_REASON_CHARS: usize = 500;
@@ -49,7 +49,7 @@ impl AgentService for Service {
     }
 
     async fn lease_work(&self, request: Request<v1::LeaseWorkRequest>) -> Reply<v1::LeaseWorkResponse> {
-        self.answer(request, |fleet, request| Ok(fleet.scheduler().lease(&request.agent_id, Instant::now())?)).await
+        self.answer(request, |fleet, request| fleet.lease(&request.agent_id)).await
     }
 
     async fn decline_work(&self, request: Request<v1::DeclineWorkRequest>) -> Reply<v1::DeclineWorkResponse> {

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use kernelfleet_ops::OpError;
+use kernelfleet_ops::{OpError, printable};
 
 use crate::FORMAT_VERSION;
 
@@ -65,13 +65,6 @@ impl fmt::Display for InputError {
         const MAX_CHARACTERS: usize = 1000;
         let place = self.place.as_ref().map(|place| format!(", {place}")).unwrap_or_default();
         let message = format!("{}{place}: {}", self.file.display(), self.cause);
-        for (count, next) in message.chars().enumerate() {
-            match next {
-                _ if count == MAX_CHARACTERS => return formatter.write_str("..."),
-                _ if next.is_control() => write!(formatter, "{}", next.escape_default())?,
-                _ => write!(formatter, "{next}")?,
-            }
-        }
-        Ok(())
+        formatter.write_str(&printable(&message, MAX_CHARACTERS))
     }
 }

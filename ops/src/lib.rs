@@ -13,6 +13,7 @@ mod formula;
 mod op;
 #[cfg(feature = "files")]
 mod op_file;
+mod printable;
 mod problem;
 mod sample;
 mod scope;
@@ -29,6 +30,7 @@ pub use formula::{BoundFormula, Formula, FormulaError};
 pub use op::{DefaultValue, Op, OpError};
 #[cfg(feature = "files")]
 pub use op_file::OpFileError;
+pub use printable::printable;
 pub use problem::{Problem, ProblemError, WorkItem};
 pub use sample::{Conditions, Sample, Spread, Status};
 pub use scope::Scope;

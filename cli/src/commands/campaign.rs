@@ -11,7 +11,7 @@ use tonic::Code;
 use tonic::transport::Channel;
 
 use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::output::print_line;
+use crate::output::{note, print_line};
 
 /// Prompt for a person, and no load on the coordinator.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -63,7 +63,7 @@ impl Submit {
         if self.wait {
             return self.wait(client, status.id).await;
         }
-        status.notes.iter().for_each(|note| eprintln!("{note}"));
+        status.notes.iter().for_each(note);
         Ok(())
     }
 
@@ -86,7 +86,7 @@ impl Submit {
                 Err(error) => format!("{}; will retry", self.coordinator.explain(&error)),
             };
             if news != last_said {
-                eprintln!("{news}");
+                note(&news);
                 last_said = news;
             }
             tokio::time::sleep(POLL_INTERVAL).await;

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::output::{note, print_records, significant};
-use crate::weight_file::{DeviceSpecs, load_weights};
+use crate::weight_file::{DeviceSpecs, ModelArgs};
 
 const ADDED_COLUMNS: [&str; 5] = ["predicted_us", "low_us", "high_us", "rank", "basis"];
 /// The `basis` column marks every row; the notes only say why.
@@ -16,20 +16,14 @@ const MAX_CAVEATS: usize = 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A weight file, or `builtin`
-    weights: PathBuf,
-    /// The op, as the weight file names it
-    #[arg(long, value_name = "NAME")]
-    op: String,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The rows to predict. One that names no candidate gets the time of the pick
     #[arg(long, value_name = "TABLE")]
     input: PathBuf,
     /// The device model, for rows that name none
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
-    /// A table with the specs of devices that the file lacks
-    #[arg(long, value_name = "FILE")]
-    devices: Option<PathBuf>,
     /// Print JSON instead of CSV
     #[arg(long)]
     json: bool,
@@ -37,9 +31,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let file = load_weights(&self.weights)?;
-        let model = file.op(&self.op).or_bad_input()?;
-        let specs = DeviceSpecs::read(self.devices.as_ref())?;
+        let (file, specs) = self.model.file.load()?;
+        let model = file.op(&self.model.op).or_bad_input()?;
         let mut table = read_queries(&self.input, model.op()).or_bad_input()?;
         for query in table.rows.iter_mut().filter(|query| query.device.is_empty()) {
             query.device = self.device.clone().unwrap_or_default();

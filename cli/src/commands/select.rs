@@ -1,30 +1,23 @@
-use std::path::PathBuf;
-
 use kernelfleet_ops::Params;
 use kernelfleet_selector::internal::{OpModel, Surroundings};
 use kernelfleet_selector::{Choice, Prediction};
 use serde::Serialize;
 
 use crate::failure::{OrBadInput, Outcome};
+use crate::inputs::parse_field;
 use crate::output::{TextTable, note, print_json, print_line, significant};
-use crate::weight_file::{DeviceSpecs, load_weights};
+use crate::weight_file::ModelArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A weight file, or `builtin`
-    weights: PathBuf,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The problem's dims and labels, such as m=1 n=4096 k=4096 dtype=f16
     #[arg(value_name = "NAME=VALUE", value_parser = parse_field)]
     fields: Vec<(String, String)>,
-    /// The op, as the weight file names it
-    #[arg(long, value_name = "NAME")]
-    op: String,
     /// The device model; may be left out when the file knows only one
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
-    /// A table with the specs of a device that the file lacks
-    #[arg(long, value_name = "FILE")]
-    devices: Option<PathBuf>,
     /// The stack [default: the device's, as `weights inspect` marks it]
     #[arg(long)]
     stack: Option<String>,
@@ -40,12 +33,6 @@ pub struct Args {
     /// Print an array of candidates as JSON
     #[arg(long)]
     json: bool,
-}
-
-fn parse_field(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=')
-        .map(|(name, value)| (name.to_owned(), value.to_owned()))
-        .ok_or("expected NAME=VALUE, such as m=1")
 }
 
 #[derive(Serialize)]
@@ -67,11 +54,11 @@ struct Line<'a> {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let file = load_weights(&self.weights)?;
-        let model = file.op(&self.op).or_bad_input()?;
+        let (file, specs) = self.model.file.load()?;
+        let model = file.op(&self.model.op).or_bad_input()?;
         let problem = model.op().problem(self.fields.iter().map(|(name, value)| (&**name, &**value))).or_bad_input()?;
         let [device, stack, method] = [&self.device, &self.stack, &self.method].map(|it| it.as_deref().unwrap_or(""));
-        let specs = DeviceSpecs::read(self.devices.as_ref())?.find(device);
+        let specs = specs.find(device);
         let around = Surroundings { device, specs: specs.as_ref(), stack, method, literal: false };
         let setting = model.setting(&around, model.labels_of(&problem)).or_bad_input()?;
         let (caveats, choice) = (setting.caveats(), Choice::new(setting, &problem)?);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use kernelfleet_ops::{Op, ParamValue, toml_file};
+use kernelfleet_corpus::read_op;
+use kernelfleet_ops::{ParamValue, toml_file};
 use kernelfleet_proto::{message, v1};
 use serde::Deserialize;
 use toml::Spanned;
@@ -82,8 +83,8 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<v1::Campaign, String> {
     let file: CampaignFile = toml_file::parse(text)?;
     let measures = file.measure.into_iter().map(|table| {
         let name = table.op.get_ref();
-        let definition = name.ends_with(".toml").then(|| read_op(&folder.join(name))).transpose();
-        let definition = definition.map_err(|cause| locate(table.op.span().start, &cause))?;
+        let definition = name.ends_with(".toml").then(|| read_op(&folder.join(name), |_| true)).transpose();
+        let definition = definition.map_err(|cause| locate(table.op.span().start, &cause.to_string()))?;
         Ok(message!(v1::Measure {
             op: definition.as_ref().map_or(name, |op| &op.name).clone(),
             definition: definition.map(Into::into),
@@ -98,11 +99,6 @@ pub(crate) fn parse(text: &str, folder: &Path) -> Result<v1::Campaign, String> {
         repeats: file.repeats,
         budget_s: file.budget.map(|budget| budget.0.as_secs_f64()),
     }))
-}
-
-fn read_op(path: &Path) -> Result<Op, String> {
-    let op = read_text(path).and_then(|text| Op::from_toml(&text, |_| true).map_err(|error| error.to_string()));
-    op.map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 fn pack_choice(text: &str) -> v1::PackChoice {

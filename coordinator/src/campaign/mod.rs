@@ -10,7 +10,7 @@ use kernelfleet_ops::Op;
 
 pub use file::{CampaignFileError, read_campaign};
 use grid::Grid;
-pub(crate) use spec::{CampaignSpec, PackChoice, known_op};
+pub(crate) use spec::{CampaignSpec, PackChoice};
 use spec::{MeasureSpec, Task};
 
 use crate::schedule::TaskId;

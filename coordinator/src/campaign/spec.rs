@@ -1,11 +1,12 @@
 //! A campaign as the corpus stores it. It carries its ops' definitions, so it means the same to every coordinator.
 
-use kernelfleet_ops::{Candidate, Catalog, Op, Problem, builtin};
+use kernelfleet_ops::{Candidate, Catalog, Op, Problem};
 use kernelfleet_proto::{message, v1};
 use serde::{Deserialize, Serialize};
 
 use super::each_measure;
 use super::grid::Grid;
+use crate::built_in_ops::known_op;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct CampaignSpec {
@@ -73,19 +74,6 @@ impl MeasureSpec {
         let packs = measure.packs.into_iter().map(|pack| PackChoice { name: pack.name, revision: pack.revision });
         let tasks = tasks.collect::<Result<_, String>>()?;
         Ok(Self { op, packs: packs.collect(), grid: Grid::new(measure.grid)?, tasks })
-    }
-}
-
-/// Of the corpus's definition and the built-in one, the built-in one only where it adds to the other.
-pub(crate) fn known_op<'a>(name: &str, catalog: &'a Catalog) -> Result<&'a Op, String> {
-    match (catalog.ops.get(name), builtin::op(name)) {
-        (Some(held), Some(built_in)) if held.check_successor(built_in).is_ok() => Ok(built_in),
-        (Some(op), _) | (None, Some(op)) => Ok(op),
-        (None, None) => {
-            let known = catalog.ops.values().chain(builtin::ops()).map(|op| op.name.as_str());
-            let known = Vec::from_iter(known.collect::<std::collections::BTreeSet<_>>()).join(", ");
-            Err(format!("unknown op `{name}`: use one of {known}, or the path of an op file"))
-        }
     }
 }
 

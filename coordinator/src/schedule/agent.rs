@@ -1,6 +1,7 @@
 use kernelfleet_proto::v1;
 
 use super::work_id::Lane;
+use crate::built_in_ops::built_in_serves;
 use crate::campaign::{Campaign, Measure, PackChoice};
 
 /// What scheduling needs to know of an agent.
@@ -9,6 +10,8 @@ pub(crate) struct Agent {
     pub device: String,
     pub unit: String,
     pub packs: Vec<v1::Pack>,
+    /// The ops that it defines as they are built in.
+    pub built_in_ops: Vec<String>,
     /// Empty means all.
     pub campaign_ids: Vec<u64>,
 }
@@ -23,6 +26,9 @@ impl Agent {
         let (device, op) = (&self.device, &measure.op.name);
         if !campaign.devices.is_empty() && !campaign.devices.contains(device) {
             return Err(format!("`{device}` is not among the campaign's devices"));
+        }
+        if self.built_in_ops.contains(op) && !built_in_serves(&measure.op) {
+            return Err(format!("the agent on `{device}` has packs for the built-in {op}, not for this one"));
         }
         let for_op: Vec<_> = self.packs.iter().filter(|pack| pack.op == *op).collect();
         let is_chosen = |pack: &&v1::Pack| {

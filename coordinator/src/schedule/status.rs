@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use kernelfleet_ops::printable;
 use kernelfleet_proto::v1::CampaignState;
 use kernelfleet_proto::{message, v1};
 
 use super::work_id::{Lane, WorkId};
 use super::{Agent, Scheduler};
 use crate::campaign::{Campaign, Measure};
-use crate::printable::printable;
 
 /// Enough to show what is wrong without filling a screen.
 const MAX_NOTES: usize = 10;

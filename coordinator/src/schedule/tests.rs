@@ -22,7 +22,8 @@ impl Fleet {
     fn join(&mut self, unit: &str, device: &str, stack: &str, held: &[WorkId]) {
         let pack =
             message!(v1::Pack { name: "p".into(), revision: "r".into(), op: "matmul".into(), stack: stack.into() });
-        let agent = Agent { device: device.into(), unit: unit.into(), packs: vec![pack], campaign_ids: Vec::new() };
+        let (built_in_ops, campaign_ids) = Default::default();
+        let agent = Agent { device: device.into(), unit: unit.into(), packs: vec![pack], built_in_ops, campaign_ids };
         self.scheduler.register(unit, agent, held, self.now);
     }
 

@@ -1,6 +1,6 @@
 //! Numbers and names as the page writes them.
 
-use kernelfleet_ops::Problem;
+use kernelfleet_ops::{Problem, printable};
 
 /// Longer than a templated kernel's name or a convolution's shape, yet no name can swell the page.
 const MAX_NAME_CHARS: usize = 240;
@@ -10,8 +10,7 @@ pub fn name(text: &str) -> String {
     if text.is_empty() {
         return "(unnamed)".to_owned();
     }
-    let visible = text.chars().map(|next| if next.is_control() { char::REPLACEMENT_CHARACTER } else { next });
-    visible.take(MAX_NAME_CHARS).chain(text.chars().nth(MAX_NAME_CHARS).map(|_| '…')).collect()
+    printable(text, MAX_NAME_CHARS)
 }
 
 /// The dims and labels, as `select` takes them.
@@ -66,7 +65,7 @@ mod tests {
 
     #[test]
     fn names_are_bounded_and_visible() {
-        assert_eq!(name(&"é".repeat(1000)), "é".repeat(240) + "…");
-        assert_eq!(name("a\0b"), "a\u{fffd}b");
+        assert_eq!(name(&"é".repeat(1000)), "é".repeat(240) + "...");
+        assert_eq!(name("a\0b"), r"a\u{0}b");
     }
 }

@@ -6,10 +6,9 @@ use kernelfleet_corpus::Corpus;
 use kernelfleet_selector::Basis;
 use kernelfleet_trainer::{Contest, Filter, Problems, Summary, TrainOptions, evaluate, summarise};
 
-use super::shell_word;
 use crate::commands::train::train_and_save;
 use crate::failure::Outcome;
-use crate::output::{TextTable, print_json, print_line};
+use crate::output::{TextTable, print_json, print_line, shell_word};
 use crate::samples::read_tables;
 use crate::weight_file::load_weights;
 
@@ -27,15 +26,17 @@ pub struct Assessment<'a> {
 impl Assessment<'_> {
     pub fn train_and_print(&self) -> Outcome {
         let here = Filter { ops: vec![self.op.to_owned()], devices: vec![self.device.to_owned()], ..Filter::default() };
-        let can_spare = read_tables(self.corpus, Filter { holdout: HOLDOUT, ..here.clone() })?.has_times();
-        let holdout = if can_spare { HOLDOUT } else { 0.0 };
-        train_and_save(
-            &read_tables(self.corpus, Filter { holdout, ..Filter::default() })?,
-            &TrainOptions::default(),
-            self.weights,
-        )?;
+        let holding_out = |filter| Filter { holdout: HOLDOUT, ..filter };
+        let filters = [holding_out(Filter::default()), holding_out(here.clone()), here];
+        let [mut training, training_here, tables] = read_tables(self.corpus, filters)?;
+        let mut holdout = HOLDOUT;
+        if !training_here.has_times() {
+            // So few shapes were measured that all of them fell into the held-out share.
+            ([training], holdout) = (read_tables(self.corpus, [Filter::default()])?, 0.0);
+        }
+        train_and_save(&training, &TrainOptions::default(), self.weights)?;
 
-        let (file, tables) = (load_weights(self.weights)?, read_tables(self.corpus, here)?);
+        let file = load_weights(self.weights)?;
         let summary = summarise(&evaluate(&file, &tables, Problems::HeldOut(holdout))).pop();
         let all = evaluate(&file, &tables, Problems::All);
         let example = all.iter().min_by_key(|contest| contest.entries[0].estimate.basis == Basis::Measured);

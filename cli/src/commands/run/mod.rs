@@ -17,8 +17,8 @@ use tokio::runtime::Runtime;
 use super::agent::agent_failure;
 use super::campaign::describe;
 use crate::failure::{Failure, Outcome};
-use crate::inputs::OrCorpusFailure;
-use crate::output::note;
+use crate::inputs::{OrCorpusFailure, parse_budget};
+use crate::output::{note, shell_word};
 use assess::Assessment;
 use local_fleet::LocalFleet;
 use plan::Plan;
@@ -46,11 +46,6 @@ pub struct Args {
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
-}
-
-fn parse_budget(text: &str) -> Result<Duration, &'static str> {
-    let budget = humantime::parse_duration(text).ok().filter(|budget| !budget.is_zero());
-    budget.ok_or("expected a time above zero, with its unit, such as 60s")
 }
 
 impl Args {
@@ -107,14 +102,5 @@ impl Args {
         let catalog = corpus.catalog().or_corpus_failure()?;
         let device = catalog.device(&device).map_or(&device, |known| &known.name);
         Assessment { corpus: &corpus, weights: &weights, op: &plan.op.name, device, json: self.json }.train_and_print()
-    }
-}
-
-/// Quoted if need be, so that the command that we suggest can be pasted.
-fn shell_word(text: &str) -> String {
-    if text.chars().all(|next| next.is_ascii_alphanumeric() || "/._-".contains(next)) {
-        text.to_owned()
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

@@ -8,24 +8,18 @@ use rayon::prelude::*;
 use crate::commands::predict::{Settings, is_numeric};
 use crate::failure::{OrBadInput, Outcome};
 use crate::output::{note, print_records, significant};
-use crate::weight_file::{DeviceSpecs, load_weights};
+use crate::weight_file::ModelArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A weight file, or `builtin`
-    weights: PathBuf,
-    /// The op, as the weight file names it
-    #[arg(long, value_name = "NAME")]
-    op: String,
+    #[command(flatten)]
+    model: ModelArgs,
     /// The problems to pick for
     #[arg(long, value_name = "TABLE", visible_alias = "input")]
     shapes: PathBuf,
     /// The device model, for rows that name none [default: each one in the file]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
-    /// A table with the specs of devices that the file lacks
-    #[arg(long, value_name = "FILE")]
-    devices: Option<PathBuf>,
     /// Print JSON instead of CSV
     #[arg(long)]
     json: bool,
@@ -33,10 +27,10 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let file = load_weights(&self.weights)?;
-        let model = file.op(&self.op).or_bad_input()?;
+        let (file, specs) = self.model.file.load()?;
+        let model = file.op(&self.model.op).or_bad_input()?;
         let queries = read_shapes(&self.shapes, model, self.device.as_deref())?;
-        let settings = Settings::resolve(model, &queries, &DeviceSpecs::read(self.devices.as_ref())?, &self.shapes)?;
+        let settings = Settings::resolve(model, &queries, &specs, &self.shapes)?;
 
         let vocabulary = &model.section.vocabulary;
         let mut params: Vec<&String> = vocabulary.numeric_params.iter().chain(vocabulary.text_params.keys()).collect();

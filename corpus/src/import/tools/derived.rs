@@ -1,14 +1,14 @@
 //! Ops made from a file's own names, where no built-in op fits.
 
-use kernelfleet_ops::{Op, Problem, builtin};
+use kernelfleet_ops::{Op, Problem};
 
-use crate::InputError;
 use crate::table::{Row, Table};
+use crate::{InputError, is_reserved_op};
 
 /// An op without fields. No file says how much work a kernel does, so `flops` and `bytes` are 0.
 pub(super) fn op(tool: &str, name: &str) -> Op {
     let name = spellable(name, "_-.");
-    let is_free = name.starts_with(|first: char| first.is_ascii_alphabetic()) && builtin::op(&name).is_none();
+    let is_free = name.starts_with(|first: char| first.is_ascii_alphabetic()) && !is_reserved_op(&name);
     let zero = || "0".parse().expect("a number is a formula");
     Op {
         name: if is_free { name } else { format!("{tool}_{name}") },
@@ -64,5 +64,14 @@ impl DerivedColumns {
         let dims = self.dims.iter().map(|(name, column)| Ok((name.clone(), row.required_number(*column)?)));
         let labels = self.labels.iter().map(|(name, column)| (name.clone(), row.text(*column).to_owned()));
         Ok(Problem { op: String::new(), dims: dims.collect::<Result<_, String>>()?, labels: labels.collect() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn ops_that_were_built_in_later_do_not_rename_imports() {
+        let names = ["matmul", "rope", "softmax", "add", "2d"].map(|name| super::op("nvbench", name).name);
+        assert_eq!(names, ["nvbench_matmul", "nvbench_rope", "softmax", "add", "nvbench_2d"]);
     }
 }
