@@ -1,5 +1,6 @@
 """Tests that check kernelfleet with other people's tools, through its built binaries."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -33,7 +34,7 @@ def kernelfleet(bin_dir, tmp_path):
             timeout=600,
             check=False,
         )
-        assert done.returncode == status, done.stderr
+        assert done.returncode == status, done.stderr + done.stdout
         return done
 
     return run
@@ -55,3 +56,24 @@ def stand_in(repository, tmp_path_factory):
     built = tmp_path_factory.mktemp("stand-in")
     subprocess.run([repository / "tests/stand-in/build", built], check=True)
     return built
+
+
+@pytest.fixture
+def on_stand_in(stand_in, tmp_path_factory):
+    """Makes the environment of a process that finds the stand-in's libraries, with `more` variables."""
+    processes = tmp_path_factory.mktemp("processes")
+    chosen = {"LD_LIBRARY_PATH": str(stand_in), "CUDA_VISIBLE_DEVICES": "0", "STAND_IN_PROCESSES": str(processes)}
+    return lambda **more: os.environ | chosen | {name: str(value) for name, value in more.items()}
+
+
+@pytest.fixture
+def check_pack(kernelfleet, on_stand_in):
+    """Runs `pack check` on the stand-in, fails unless every candidate is right, and gives a row for each."""
+
+    def run(*args, **variables):
+        done = kernelfleet("pack", "check", *args, "--backend", "cuda", "--json", env=on_stand_in(**variables))
+        rows = json.loads(done.stdout)
+        assert rows and [row for row in rows if row["status"] not in ("ok", "unsupported")] == []
+        return rows
+
+    return run

@@ -13,23 +13,31 @@ enum Result {
     SUCCESS = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
+    NOT_INITIALIZED = 3,
     NO_DEVICE = 100,
+    INVALID_DEVICE = 101,
     INVALID_IMAGE = 200,
     INVALID_CONTEXT = 201,
+    INVALID_HANDLE = 400,
+    ILLEGAL_STATE = 401,
     NOT_FOUND = 500,
     NOT_READY = 600,
     ILLEGAL_ADDRESS = 700,
     ILLEGAL_INSTRUCTION = 715,
     MISALIGNED_ADDRESS = 716,
     LAUNCH_FAILED = 719,
+    STREAM_CAPTURE_UNSUPPORTED = 900,
+    STREAM_CAPTURE_INVALIDATED = 901,
 };
 
 // As floats, a NaN: whatever is computed from memory that nobody wrote fails its check.
 constexpr unsigned char POISON = 0xff;
 constexpr size_t MEMORY_BYTES = size_t{1} << 30;
+constexpr unsigned SHARED_BYTES_OPT_IN = 163 << 10;
 
 // Null when the device is full.
 char* allocate(size_t bytes);
+size_t free_bytes();
 bool release(char* address);
 bool is_allocated(const char* address, size_t bytes);
 // Whether the bytes next to each allocation, which no page guards, are as they were.

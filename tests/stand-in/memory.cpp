@@ -52,6 +52,8 @@ char* allocate(size_t bytes) {
     return start;
 }
 
+size_t free_bytes() { return MEMORY_BYTES - used_bytes; }
+
 bool release(char* address) {
     const auto node = allocations.extract(address);
     if (!node) return false;

@@ -92,6 +92,9 @@ Result copy_out(char* to, const std::string& from, size_t bytes) {
 
 extern "C" {
 
+// Keeps these builds apart from real ones in kernelfleet's cache.
+int kernelfleet_stand_in = 1;
+
 Result nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 0, SUCCESS; }
 
 const char* nvrtcGetErrorString(Result result) {

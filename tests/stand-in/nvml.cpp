@@ -1,0 +1,102 @@
+// A stand-in for libnvidia-ml. docs/gpu-checks.md lists the variables that steer it.
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <filesystem>
+
+#include "fleet.h"
+
+using namespace stand_in;
+
+namespace {
+
+enum Result { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
+
+struct Process {
+    unsigned pid;
+    unsigned long long used_bytes;
+    unsigned gpu_instance, compute_instance;
+};
+
+// Above the kernel's limit, so that no real process has it.
+constexpr unsigned FIRST_STRANGER = 50'000'000;
+
+std::vector<Unit> units = installed_units();
+Unit sliced_card = {9, false};
+long throttle_queries = 0;
+
+// A disturbance lasts for as many queries of the throttle reasons as STAND_IN_DISTURBED_QUERIES says.
+long disturbance(const char* name) {
+    return throttle_queries <= setting("STAND_IN_DISTURBED_QUERIES", throttle_queries) ? setting(name, 0) : 0;
+}
+
+// Each card reads a little differently, so that a test sees which was asked. A slice has no sensors of its own.
+Result sense(const Unit* unit, unsigned* reading, unsigned first_cards) {
+    return unit->is_slice ? NOT_SUPPORTED : (*reading = first_cards + unit->number, SUCCESS);
+}
+
+std::vector<unsigned> processes_on(const Unit* unit) {
+    std::vector<unsigned> pids;
+    for (long at = 0; at < disturbance("STAND_IN_STRANGERS"); ++at) pids.push_back(FIRST_STRANGER + at);
+    const char* folder = getenv("STAND_IN_PROCESSES");
+    if (!folder) return pids;
+    for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+        const Unit& host = units.at(std::stoi(entry.path().extension().string().substr(1)));
+        const int file = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
+        if ((&host == unit || (host.is_slice && unit == &sliced_card)) && flock(file, LOCK_EX | LOCK_NB) != 0) {
+            pids.push_back(std::stoi(entry.path().stem()) + setting("STAND_IN_PID_OFFSET", 0));
+        }
+        close(file);
+    }
+    return pids;
+}
+
+}  // namespace
+
+extern "C" {
+
+Result nvmlInit_v2() { return setting("STAND_IN_NO_NVML", 0) ? NO_DRIVER : SUCCESS; }
+Result nvmlShutdown() { return SUCCESS; }
+Result nvmlSystemGetDriverVersion(char* text, unsigned bytes) { return strncpy(text, "0.0.1", bytes), SUCCESS; }
+
+// There is no lookup by index: NVML's order is not CUDA's, and it ignores CUDA_VISIBLE_DEVICES.
+Result nvmlDeviceGetHandleByUUID(const char* uuid, Unit** found) {
+    for (Unit& unit : units) {
+        if (unit.uuid() == uuid) return *found = &unit, SUCCESS;
+    }
+    return NOT_FOUND;
+}
+
+Result nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Unit* slice, Unit** card) {
+    return slice->is_slice ? *card = &sliced_card, SUCCESS : INVALID_ARGUMENT;
+}
+
+Result nvmlDeviceGetClockInfo(Unit* unit, int clock, unsigned* megahertz) {
+    constexpr int MEMORY_CLOCK = 2;
+    return sense(unit, megahertz, clock == MEMORY_CLOCK ? 1200 : 1400);
+}
+
+Result nvmlDeviceGetPowerUsage(Unit* unit, unsigned* milliwatts) { return sense(unit, milliwatts, 250'000); }
+Result nvmlDeviceGetTemperature(Unit* unit, int, unsigned* celsius) { return sense(unit, celsius, 60); }
+
+Result nvmlDeviceGetUtilizationRates(Unit* unit, unsigned* compute_and_memory) {
+    return sense(unit, compute_and_memory + 1, 10), sense(unit, compute_and_memory, 20);
+}
+
+Result nvmlDeviceGetCurrentClocksThrottleReasons(Unit* unit, unsigned long long* reasons) {
+    ++throttle_queries;
+    return unit->is_slice ? NOT_SUPPORTED : (*reasons = disturbance("STAND_IN_THROTTLE"), SUCCESS);
+}
+
+Result nvmlDeviceGetComputeRunningProcesses_v3(Unit* unit, unsigned* count, Process* processes) {
+    const std::vector<unsigned> pids = processes_on(unit);
+    const bool fits = pids.size() <= *count;
+    *count = pids.size();
+    for (size_t at = 0; fits && at < pids.size(); ++at) processes[at] = {pids[at], 1 << 20, ~0u, ~0u};
+    return fits ? SUCCESS : TOO_SMALL;
+}
+
+Result nvmlDeviceGetGraphicsRunningProcesses_v3(Unit*, unsigned* count, Process*) { return *count = 0, SUCCESS; }
+}
