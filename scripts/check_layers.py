@@ -22,6 +22,7 @@ NEVER_DEPENDS_ON: dict[str, tuple[str, ...]] = {
     "coordinator": ("kernelfleet-trainer",),
     "trainer": ("tonic", *CUDA),
     "cli": (),
+    "helper": ("kernelfleet", "tokio", "polars", "linfa", *CUDA),
 }
 
 
