@@ -1,0 +1,113 @@
+//! A command's processes and its private copy of the pack, none of which outlives the agent.
+
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::{fs, io};
+
+use kernelfleet_kernels::Pack;
+use tempfile::TempDir;
+
+/// Leads the group, and waits on a pipe that closes however the agent ends, even by SIGKILL.
+///
+/// Linux's parent-death signal will not do: it fires when the parent's *thread* ends, and spares grandchildren.
+const GUARD: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s KILL 0"#;
+
+/// A revision covers contents and not modes, so modes must make no difference: every file may be run.
+const PRIVATE_MODE: u32 = 0o700;
+
+/// What a command is told about its place, besides the requests.
+pub(super) struct Surroundings {
+    /// Empty for a CPU, so that a GPU's times cannot be recorded under it.
+    pub visible_gpu: String,
+    pub cache: Option<PathBuf>,
+}
+
+/// Killed on drop.
+pub(super) struct Group {
+    pub command: Child,
+    guard: Child,
+    _folder: TempDir,
+}
+
+impl Group {
+    pub fn spawn(pack: &Pack, surroundings: &Surroundings) -> Result<Self, String> {
+        let (program, arguments) = pack.command().split_first().ok_or("the pack names no command")?;
+        let folder = private_copy(pack).map_err(|cause| format!("cannot copy the pack's files: {cause}"))?;
+        let files = folder.path().join("pack");
+        let cache = surroundings.cache.clone().filter(|cache| fs::create_dir_all(cache).is_ok());
+        let mut guard = Command::new("/bin/sh")
+            .args(["-c", GUARD, "kernelfleet-guard"])
+            .arg(folder.path())
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map_err(|cause| format!("cannot start /bin/sh, which ends the command with the agent: {cause}"))?;
+
+        let mut command = Command::new(if program.contains('/') { files.join(program) } else { program.into() });
+        command
+            .args(arguments)
+            .current_dir(&files)
+            .env("CUDA_VISIBLE_DEVICES", &surroundings.visible_gpu)
+            .env("KERNELFLEET_PACK_CACHE", cache.unwrap_or_else(|| folder.path().join("cache")))
+            .process_group(guard.id() as i32)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        // SAFETY: the hook makes one system call, which is safe between fork and exec.
+        match unsafe { command.pre_exec(forbid_core_dumps) }.spawn() {
+            Ok(command) => Ok(Self { command, guard, _folder: folder }),
+            Err(cause) => {
+                let _ = guard.kill().and_then(|()| guard.wait());
+                let is_own = !program.contains('/') && files.join(program).is_file();
+                let hint =
+                    if is_own { format!("; for the pack's own file, write `./{program}`") } else { String::new() };
+                Err(format!("cannot start `{program}`: {cause}{hint}"))
+            }
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.guard.id()
+    }
+
+    pub fn kill(&mut self) {
+        // SAFETY: the call takes no pointers. The id is still this group's, since its leader is reaped only on drop.
+        unsafe { libc::killpg(self.id() as i32, libc::SIGKILL) };
+        // It may have left the group.
+        let _ = self.command.kill();
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = (self.command.wait(), self.guard.wait());
+    }
+}
+
+/// Made afresh for each start, so that what runs is the registered revision, whatever was edited since.
+fn private_copy(pack: &Pack) -> io::Result<TempDir> {
+    let private = fs::Permissions::from_mode(PRIVATE_MODE);
+    let folder = tempfile::Builder::new().prefix("kernelfleet-pack-").permissions(private).tempdir()?;
+    fs::create_dir(folder.path().join("cache"))?;
+    for (name, bytes) in pack.files().iter() {
+        write_executable(&folder.path().join("pack").join(name), bytes)?;
+    }
+    Ok(folder)
+}
+
+fn write_executable(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    io::Write::write_all(&mut fs::File::options().write(true).create_new(true).mode(PRIVATE_MODE).open(path)?, bytes)
+}
+
+/// Crashes are routine here, and a core dump of each would fill the disk.
+fn forbid_core_dumps() -> io::Result<()> {
+    // SAFETY: the limit outlives the call.
+    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+    Ok(())
+}
