@@ -12,6 +12,8 @@ const ENOUGH_OUTPUTS: usize = 16;
 /// TF32 keeps 10 bits of each input, and may cut the rest off, so a sum strays by about two of its last places.
 pub(crate) const OF_TF32: f64 = 4.0 / 1024.0;
 
+pub(crate) const SMALLEST_NORMAL_F16: f64 = 1.0 / 16384.0;
+
 /// Two right results may round to neighbours. The second place is for a factor that is rounded on the way.
 pub(crate) fn of_rounding(dtype: Dtype) -> f64 {
     match dtype {

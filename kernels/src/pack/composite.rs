@@ -21,7 +21,8 @@ fn append(whole: &mut Program, outer: &Plan, call: &Call, prefer: Option<&[Strin
     let problem = problem_of(call, outer)?;
     let (pack, candidate) = choose(outer, &problem, prefer.unwrap_or_default())
         .ok_or_else(|| Fault::failed(format!("no built-in kernel can run {problem}")))?;
-    let inner = Plan::with_scalars(pack, &problem, &outer.device, outer.overrides.clone())?;
+    let scalars = outer.pack.manifest().scalars.clone().into_iter().chain(outer.overrides.clone()).collect();
+    let inner = Plan::with_scalars(pack, &problem, &outer.device, scalars)?;
     let part = if prefer.is_some() { inner.program(&candidate)? } else { inner.reference()? };
 
     let mut positions = Vec::new();

@@ -123,6 +123,8 @@ pub(crate) struct Buffer {
     pub dtype: String,
     pub length: Amount,
     pub range: Option<[Amount; 2]>,
+    /// Narrows the range of a weight, so that a sum of this many products keeps the size of the other factor.
+    pub fan_in: Option<Amount>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

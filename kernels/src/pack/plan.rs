@@ -57,6 +57,12 @@ impl Plan {
         if slot.dtype == Dtype::I32 { 0.0 } else { slack * (tolerance::relative(self.terms) + rounding + tf32) }
     }
 
+    /// Below f16's smallest normal number, the steps between its values stop shrinking.
+    pub fn typical_size(&self, slot: &Slot, sum_of_squares: f64) -> f64 {
+        let floor = if slot.dtype == Dtype::F16 { tolerance::SMALLEST_NORMAL_F16 } else { 0.0 };
+        tolerance::typical_size(sum_of_squares, slot.length, self.terms).max(floor)
+    }
+
     /// The launches that write the right outputs.
     pub fn reference(&self) -> Result<Program, Fault> {
         if self.pack.kind() == PackKind::Composite {
@@ -118,6 +124,8 @@ impl Plan {
         let (length, block) = (self.whole::<usize>(&buffer.length, params)?, dtype.block().elements);
         let range =
             buffer.range.as_ref().map_or([-1.0, 1.0], |ends| ends.each_ref().map(|end| self.value(end, params)));
+        let gain = buffer.fan_in.as_ref().map_or(1.0, |fan_in| (3.0 / self.value(fan_in, params).max(1.0)).sqrt());
+        let range = range.map(|end| end * gain);
         if length % block != 0 {
             Err(refuse(format!("has {length} elements, but {spelt} stores them in blocks of {block}")))
         } else if dtype.is_quantised() && role.is_compared() {

@@ -55,7 +55,7 @@ impl Checker<'_> {
         let dtype = require(Dtype::from_name(&buffer.dtype).is_some() || self.op.has_label(&buffer.dtype), || {
             format!("unknown dtype `{}`: name a label of the op, or one of {}", buffer.dtype, known())
         });
-        let mut amounts = buffer.range.iter().flatten().chain([&buffer.length]);
+        let mut amounts = buffer.range.iter().flatten().chain(&buffer.fan_in).chain([&buffer.length]);
         let sizes = amounts.try_for_each(|amount| self.amount(amount, params));
         dtype.and(sizes).map_err(|cause| format!("buffer `{}`: {cause}", buffer.name))
     }
