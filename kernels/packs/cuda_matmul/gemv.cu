@@ -1,48 +1,77 @@
-// For few rows, where reading B is the whole cost. A block owns a strip of columns and deals k out among its threads,
-// so that even one row of C keeps many loads in flight.
-constexpr int WARP = 32;
-constexpr int SLICES = PARAM_THREADS / PARAM_COLUMNS;
+// For few rows against B stored [k, n], where reading B is the whole cost. A block owns a strip of columns and deals k
+// out among its threads, so that even one row of C keeps many loads in flight.
+#include "product.cuh"
+
+// LANES neighbouring threads span the strip. Each loads 16 bytes at a time, or one element where n allows no more.
+#ifdef PARAM_LANES
+constexpr int LANES = PARAM_LANES;
+using Load = Packed<Weight>;
+#else
+constexpr int LANES = PARAM_COLUMNS;
+using Load = Packed<Weight, 1>;
+#endif
+constexpr int STRIP = LANES * Load::count;
+constexpr int SLICES = PARAM_THREADS / LANES;
 constexpr int WARPS = PARAM_THREADS / WARP;
-static_assert(WARP % PARAM_COLUMNS == 0 && PARAM_ROWS * PARAM_COLUMNS <= PARAM_THREADS, "a warp holds whole slices");
+// Loads that a thread starts before it waits for the first.
+constexpr int IN_FLIGHT = PARAM_ROWS == 1 ? 8 : 4;
+static_assert(!B_K_MAJOR && WARP % LANES == 0, "a warp reads whole rows of the strip");
 
-extern "C" __global__ void __launch_bounds__(PARAM_THREADS)
-    gemv(const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ c, long long m, long long n,
-         long long k, long long batch) {
-    __shared__ float partial[WARPS][PARAM_ROWS][PARAM_COLUMNS];
-
-    // Blocks that read the same strip of B are neighbours, so that they find it in L2.
-    const unsigned groups = (m + PARAM_ROWS - 1) / PARAM_ROWS, strips = (n + PARAM_COLUMNS - 1) / PARAM_COLUMNS;
-    const long long first_row = (long long)(blockIdx.x % groups) * PARAM_ROWS;
-    const int lane = threadIdx.x % PARAM_COLUMNS, slice = threadIdx.x / PARAM_COLUMNS;
-    const long long column = (long long)(blockIdx.x / groups % strips) * PARAM_COLUMNS + lane;
-    const long long matrix = blockIdx.x / groups / strips;
-    a += (matrix * m + first_row) * k;
-    b += matrix * k * n;
-
-    float sums[PARAM_ROWS] = {};
-    if (column < n) {
-#pragma unroll 4
-        for (long long step = slice; step < k; step += SLICES) {
-            const float weight = b[step * n + column];
+// Adds COUNT of this thread's steps. Rows past the end of A repeat its last, which is cheaper than a branch.
+template <int COUNT>
+__device__ __forceinline__ void add_steps(float (&sums)[PARAM_ROWS][Load::count], const Element* a, const Weight* b,
+                                          long long step, int rows, long long m, long long n, long long k) {
+    Load weights[COUNT];
 #pragma unroll
-            for (int row = 0; row < PARAM_ROWS; ++row) {
-                if (first_row + row < m) sums[row] += a[row * k + step] * weight;
-            }
+    for (int i = 0; i < COUNT; ++i) weights[i] = *(const Load*)(b + (step + i * SLICES) * n);
+#pragma unroll
+    for (int i = 0; i < COUNT; ++i) {
+#pragma unroll
+        for (int row = 0; row < PARAM_ROWS; ++row) {
+            const float factor = widen(a[offset_of<A_K_MAJOR>(min(row, rows - 1), step + i * SLICES, m, k)]);
+#pragma unroll
+            for (int j = 0; j < Load::count; ++j) sums[row][j] += factor * widen(weights[i].at[j]);
         }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(PARAM_THREADS, 1)
+    gemv(const Element* __restrict__ a, const Weight* __restrict__ b, Output* __restrict__ c, long long m, long long n,
+         long long k, long long batch) {
+    __shared__ float partial[WARPS][PARAM_ROWS][STRIP];
+
+    const Share<PARAM_ROWS, STRIP, SLICES> share(m, n, k, batch);
+    const int first_column = threadIdx.x % LANES * Load::count;
+    a += share.start_of_a(m, k);
+    b += share.start_of_b(n, k) + first_column;
+
+    float sums[PARAM_ROWS][Load::count] = {};
+    if (first_column < share.columns) {
+        long long step = threadIdx.x / LANES;
+#pragma unroll 1
+        for (; step + (IN_FLIGHT - 1) * SLICES < share.steps; step += IN_FLIGHT * SLICES) {
+            add_steps<IN_FLIGHT>(sums, a, b, step, share.rows, m, n, k);
+        }
+#pragma unroll 1
+        for (; step < share.steps; step += SLICES) add_steps<1>(sums, a, b, step, share.rows, m, n, k);
     }
 
 #pragma unroll
     for (int row = 0; row < PARAM_ROWS; ++row) {
-        for (int offset = WARP / 2; offset >= PARAM_COLUMNS; offset /= 2) {
-            sums[row] += __shfl_down_sync(0xffffffffu, sums[row], offset);
+#pragma unroll
+        for (int j = 0; j < Load::count; ++j) {
+            float sum = sums[row][j];
+#pragma unroll
+            for (int offset = WARP / 2; offset >= LANES; offset /= 2) sum += __shfl_down_sync(ALL_LANES, sum, offset);
+            if (threadIdx.x % WARP < LANES) partial[threadIdx.x / WARP][row][first_column + j] = sum;
         }
-        if (threadIdx.x % WARP < PARAM_COLUMNS) partial[threadIdx.x / WARP][row][lane] = sums[row];
     }
     __syncthreads();
 
-    if (slice < PARAM_ROWS && first_row + slice < m && column < n) {
+    for (int index = threadIdx.x; index < share.rows * STRIP; index += PARAM_THREADS) {
+        const int row = index / STRIP, column = index % STRIP;
         float total = 0;
-        for (int warp = 0; warp < WARPS; ++warp) total += partial[warp][slice][lane];
-        c[(matrix * m + first_row + slice) * n + column] = total;
+        for (int warp = 0; warp < WARPS; ++warp) total += partial[warp][row][column];
+        if (column < share.columns) c[share.output + row * n + column] = narrow<Output>(total);
     }
 }
