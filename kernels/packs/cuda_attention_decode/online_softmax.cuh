@@ -1,0 +1,1 @@
+../common/online_softmax.cuh

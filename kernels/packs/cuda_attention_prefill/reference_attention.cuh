@@ -1,0 +1,1 @@
+../common/reference_attention.cuh

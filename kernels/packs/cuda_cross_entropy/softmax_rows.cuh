@@ -1,0 +1,1 @@
+../common/softmax_rows.cuh

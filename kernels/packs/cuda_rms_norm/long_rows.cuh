@@ -1,0 +1,1 @@
+../common/long_rows.cuh
