@@ -6,13 +6,14 @@ use kernelfleet_ops::{Device, Status};
 use sha2::{Digest, Sha256};
 
 use super::{lanes, threads};
-use crate::PackKind;
 use crate::rig::{Fault, Identity};
 
 /// The device columns that a native pack's formulas may use.
 pub(crate) const SPECS: [&str; 2] = ["sm_count", "memory_gb"];
 /// What a native pack's `stack` may name.
-pub(crate) const VERSIONS: [&str; 2] = ["rustc", "simd"];
+pub(crate) const VERSIONS: [&str; 3] = ["rustc", "simd", "matrixmultiply"];
+/// The crate does not tell its version, so Cargo.toml pins this one.
+pub(super) const MATRIXMULTIPLY: &str = "0.3.11";
 
 pub(super) fn identity() -> Identity {
     let model = field("/proc/cpuinfo", "model name")
@@ -23,13 +24,12 @@ pub(super) fn identity() -> Identity {
     device.family = std::env::consts::ARCH.to_owned();
     let values = [Some(threads::count() as f64), memory_bytes("MemTotal").map(|bytes| (bytes as f64 / 1e9).round())];
     device.specs = SPECS.into_iter().zip(values).filter_map(|(name, value)| Some((name.to_owned(), value?))).collect();
-    let versions = [env!("KERNELFLEET_RUSTC"), lanes::Simd::best().name()];
+    let versions = [env!("KERNELFLEET_RUSTC"), lanes::Simd::best().name(), MATRIXMULTIPLY];
     Identity {
         device,
         unit: unit(),
         simulated: false,
         method: "hot".to_owned(),
-        kinds: vec![PackKind::Native],
         versions: VERSIONS.into_iter().zip(versions).map(|(name, value)| (name.into(), value.into())).collect(),
     }
 }
@@ -42,6 +42,14 @@ pub(super) fn require_memory(bytes: usize) -> Result<(), Fault> {
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn largest_cache_bytes() -> Option<usize> {
+    let size = |cache: fs::DirEntry| {
+        let text = fs::read_to_string(cache.path().join("size")).ok()?;
+        text.trim().strip_suffix('K')?.parse::<usize>().ok()?.checked_mul(1024)
+    };
+    fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?.flatten().filter_map(size).max()
 }
 
 /// Hashed, because a machine id is meant to stay on its machine.

@@ -1,5 +1,7 @@
 //! Vectors of f32, so that a kernel is written once and compiled for each instruction set.
 
+use std::sync::LazyLock;
+
 /// An instruction set that this CPU has been seen to support.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Simd(Level);
@@ -36,7 +38,8 @@ impl Simd {
     }
 
     pub fn best() -> Self {
-        Self::supported().next().unwrap_or(Self(Level::Portable))
+        static BEST: LazyLock<Simd> = LazyLock::new(|| Simd::supported().next().unwrap_or(Simd(Level::Portable)));
+        *BEST
     }
 
     pub fn name(self) -> &'static str {
@@ -46,6 +49,30 @@ impl Simd {
             #[cfg(target_arch = "x86_64")]
             Level::Avx2 => "avx2",
             Level::Portable => "portable",
+        }
+    }
+
+    /// Floats in a vector.
+    pub fn width(self) -> usize {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => 16,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => 8,
+            Level::Portable => 4,
+        }
+    }
+
+    /// Compiles `work`, if it is inlined, for this instruction set.
+    pub fn enable<T>(self, work: impl FnOnce() -> T) -> T {
+        match self.0 {
+            // SAFETY: a `Simd` exists only for a level that was detected.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => unsafe { x86::enable_avx512(work) },
+            // SAFETY: as above.
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => unsafe { x86::enable_avx2(work) },
+            Level::Portable => work(),
         }
     }
 
@@ -62,6 +89,18 @@ impl Simd {
         }
     }
 }
+
+/// Evaluates an expression with the widest instruction set, for loops that the compiler can vectorise by itself.
+/// It takes what it uses by value, and what it calls must be inlined.
+macro_rules! vectorised {
+    ($work:expr) => {
+        $crate::cpu::lanes::Simd::best().enable(
+            #[inline(always)]
+            move || $work,
+        )
+    };
+}
+pub(super) use vectorised;
 
 /// Every method needs a CPU that supports the type, and pointers that are valid for `count` floats.
 /// `count` is from 1 to `WIDTH`; the lanes beyond it load as zero and are not stored.
@@ -127,6 +166,16 @@ mod x86 {
     #[target_feature(enable = "avx2,fma")]
     pub(super) unsafe fn with_avx2(work: impl Vectorised) {
         work.run::<__m256>();
+    }
+
+    #[target_feature(enable = "avx512f")]
+    pub(super) fn enable_avx512<T>(work: impl FnOnce() -> T) -> T {
+        work()
+    }
+
+    #[target_feature(enable = "avx2,fma")]
+    pub(super) fn enable_avx2<T>(work: impl FnOnce() -> T) -> T {
+        work()
     }
 
     impl Lanes for __m512 {

@@ -1,8 +1,11 @@
 //! The threads that threaded kernels share.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::operand::Output;
 
 /// The cores that this process may use, after affinity and cgroup limits.
 pub(super) fn count() -> usize {
@@ -10,20 +13,40 @@ pub(super) fn count() -> usize {
     *COUNT
 }
 
-/// Runs `work(0)` to `work(parts - 1)` at once. The caller takes a part, so one thread fewer has to wake.
-pub(super) fn run(parts: usize, work: impl Fn(usize) + Sync) {
+/// Gives each thread an even share of the items. An output comes with the number of its elements for each item, and a
+/// thread gets the elements of its own items.
+pub(super) fn split<'a, const N: usize>(
+    threads: usize,
+    items: usize,
+    mut outputs: [(Output<'a>, usize); N],
+    work: impl Fn(Range<usize>, [Output<'a>; N]) + Sync,
+) {
+    let parts = threads.min(items);
+    if parts <= 1 {
+        return work(0..items, outputs.map(|(output, _)| output));
+    }
+    let work = &work;
+    run(&mut (0..parts).map(|part| {
+        let range = items * part / parts..items * (part + 1) / parts;
+        let outputs = outputs.each_mut().map(|(output, width)| output.split_off_front(range.end * *width));
+        Box::new(move || work(range, outputs)) as Job<'_>
+    }));
+}
+
+type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
+
+/// Runs the jobs at once. The caller takes the first, so one thread fewer has to wake.
+fn run(jobs: &mut dyn Iterator<Item = Job<'_>>) {
     static POOL: LazyLock<Option<ThreadPool>> =
         LazyLock::new(|| ThreadPoolBuilder::new().num_threads((count() - 1).max(1)).build().ok());
-    match &*POOL {
-        Some(pool) if parts > 1 => pool.in_place_scope(|scope| {
-            #[cfg(target_os = "linux")]
-            placement::keep_off_this_core(pool);
-            let work = &work;
-            (1..parts).for_each(|part| scope.spawn(move |_| work(part)));
-            work(0);
-        }),
-        _ => (0..parts).for_each(work),
-    }
+    let Some(pool) = &*POOL else { return jobs.for_each(|job| job()) };
+    pool.in_place_scope(|scope| {
+        #[cfg(target_os = "linux")]
+        placement::keep_off_this_core(pool);
+        let first = jobs.next();
+        jobs.for_each(|job| scope.spawn(move |_| job()));
+        first.into_iter().for_each(|job| job());
+    });
 }
 
 /// When the other cores are busy for an instant, Linux wakes a thread on its waker's core, and leaves it there for

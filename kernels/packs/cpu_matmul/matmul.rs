@@ -1,0 +1,1 @@
+../common/matmul.rs

@@ -1,0 +1,117 @@
+//! One problem on the CPU: its buffers, the reference's answers, and the candidates that are loaded.
+
+use std::collections::HashMap;
+use std::hint::black_box;
+use std::time::Instant;
+
+use kernelfleet_ops::{Candidate, Status};
+
+use super::answer::{self, Judge};
+use super::inputs::{Buffer, Noise};
+use super::{Executable, Memory, SHORTCUTS};
+use crate::pack::{Plan, Program};
+use crate::rig::{Fault, Stage};
+
+/// A reading repeats a short launch for at least this long, so that the clock's own cost does not show.
+const MIN_READING_US: f64 = 150.0;
+
+/// A launch shorter than this is run once, untimed, before each reading, as another candidate has had the caches.
+/// A longer one refills them in a small part of its time.
+const REWARM_BELOW_US: f64 = 1000.0;
+
+/// Bounds the repeats when a coarse clock reads zero.
+const MAX_LAUNCHES: f64 = 10_000.0;
+
+pub(super) struct CpuStage {
+    plan: Plan,
+    /// One for each of the plan's buffers.
+    buffers: Vec<Buffer>,
+    /// Each with the position of the buffer that it judges.
+    judges: Vec<(usize, Judge)>,
+    pub(super) loaded: HashMap<String, Loaded>,
+}
+
+pub(super) struct Loaded {
+    pub executable: Executable,
+    scratch: Vec<Buffer>,
+    /// The time of its latest launch.
+    latest_us: f64,
+}
+
+impl CpuStage {
+    pub fn new(plan: Plan, noise: &mut Noise) -> Result<Self, Fault> {
+        let mut buffers = noise.buffers(&plan.buffers)?;
+        let mut reference = Loaded::new(&plan, &plan.reference()?)?;
+        let compared = (0..buffers.len()).filter(|position| plan.buffers[*position].role.is_compared());
+        let shortcut = SHORTCUTS.iter().find(|(pack, _)| *pack == plan.pack.name()).and_then(|(_, shortcut)| {
+            let addresses = reference.addresses(&buffers);
+            // SAFETY: the buffers were made for the plan, and a judge borrows nothing from the call.
+            shortcut(unsafe { reference.executable.launches[0].call(&addresses) })
+        });
+        let judges = if let Some(judge) = shortcut {
+            compared.zip([judge]).collect()
+        } else {
+            reference.launch_afresh(&mut buffers);
+            let judge = |at: usize| Ok((at, answer::judge(buffers[at].contents(&plan.buffers[at]), at, &plan)?));
+            compared.map(judge).collect::<Result<_, Fault>>()?
+        };
+        Ok(Self { plan, buffers, judges, loaded: HashMap::new() })
+    }
+}
+
+impl Loaded {
+    fn new(plan: &Plan, program: &Program) -> Result<Self, Fault> {
+        let scratch = program.scratch.iter().map(|slot| Memory::new(slot.bytes()).map(Buffer::Written));
+        let (executable, scratch) = (Executable::new(&plan.buffers, program)?, scratch.collect::<Result<_, _>>()?);
+        Ok(Self { executable, scratch, latest_us: 0.0 })
+    }
+
+    fn addresses(&self, buffers: &[Buffer]) -> Vec<*mut u8> {
+        buffers.iter().chain(&self.scratch).map(Buffer::address).collect()
+    }
+
+    fn launch_afresh(&mut self, buffers: &mut [Buffer]) {
+        buffers.iter_mut().chain(&mut self.scratch).for_each(Buffer::reset);
+        self.launch(buffers, 1);
+    }
+
+    /// The mean time of these launches, in microseconds. `buffers` must be those of its plan.
+    fn launch(&mut self, buffers: &mut [Buffer], launches: u32) -> f64 {
+        let addresses = self.addresses(buffers);
+        let start = Instant::now();
+        for _ in 0..launches {
+            // SAFETY: the buffers were made for the plan and are borrowed. Only inputs are shared.
+            unsafe { self.executable.run(black_box(&addresses)) };
+        }
+        self.latest_us = start.elapsed().as_secs_f64() * 1e6 / f64::from(launches);
+        self.latest_us
+    }
+}
+
+impl Stage for CpuStage {
+    fn load(&mut self, candidate: &Candidate) -> Result<(), Fault> {
+        self.loaded.insert(candidate.name.clone(), Loaded::new(&self.plan, &self.plan.program(candidate)?)?);
+        Ok(())
+    }
+
+    fn check(&mut self, candidate: &Candidate) -> Result<(), Fault> {
+        self.loaded.get_mut(&candidate.name).ok_or_else(not_loaded)?.launch_afresh(&mut self.buffers);
+        let judge = |(at, judge): &(usize, Judge)| judge(self.buffers[*at].contents(&self.plan.buffers[*at]));
+        self.judges.iter().try_for_each(judge).map_err(|detail| Fault::new(Status::Wrong, detail))
+    }
+
+    fn time(&mut self, candidate: &Candidate) -> Result<f64, Fault> {
+        let loaded = self.loaded.get_mut(&candidate.name).ok_or_else(not_loaded)?;
+        // Updated again and again, values can drift to where arithmetic is slow.
+        self.buffers.iter_mut().for_each(Buffer::restore);
+        let mut expected_us = loaded.latest_us;
+        if expected_us < REWARM_BELOW_US {
+            expected_us = expected_us.min(loaded.launch(&mut self.buffers, 1));
+        }
+        Ok(loaded.launch(&mut self.buffers, (MIN_READING_US / expected_us).ceil().min(MAX_LAUNCHES) as u32))
+    }
+}
+
+fn not_loaded() -> Fault {
+    Fault::failed("the candidate was not loaded")
+}

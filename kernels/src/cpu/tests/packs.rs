@@ -1,0 +1,64 @@
+use std::collections::BTreeSet;
+
+use super::{candidates, device};
+use crate::cpu::{CpuStage, NATIVE_PACKS, Noise, host};
+use crate::pack::{Backend, Plan};
+use crate::rig::Stage;
+use crate::{Pack, PackKind};
+
+fn native_packs() -> impl Iterator<Item = &'static Pack> {
+    Pack::builtin().iter().filter(|pack| pack.kind() == PackKind::Native && pack.runs_on(Backend::Cpu))
+}
+
+#[test]
+fn every_candidate_passes_the_checks_of_its_pack() {
+    assert!(native_packs().map(Pack::name).eq(NATIVE_PACKS.map(|(name, _)| name)));
+    let mut noise = Noise::default();
+    for pack in native_packs() {
+        let mut unreached: BTreeSet<_> = pack.candidate_names().collect();
+        for problem in pack.check_problems() {
+            let plan = Plan::new(pack, &problem, &device()).unwrap();
+            let (candidates, mut stage) = (candidates(&plan), CpuStage::new(plan, &mut noise).unwrap());
+            assert!(!candidates.is_empty(), "nothing runs {problem}");
+            for candidate in candidates {
+                stage.load(&candidate).unwrap();
+                assert_eq!(stage.check(&candidate), Ok(()), "{} on {problem}", candidate.name);
+                assert!(stage.time(&candidate).unwrap() > 0.0);
+                unreached.remove(&candidate.name);
+            }
+        }
+        assert_eq!(unreached, BTreeSet::new());
+    }
+}
+
+#[test]
+fn the_default_products_are_plain_f32() {
+    let device = device();
+    let packs = native_packs().filter(|pack| pack.op_name() == "matmul");
+    let labels: BTreeSet<_> =
+        packs.flat_map(|pack| pack.default_problems(&device).take(200)).map(|it| it.labels).collect();
+    let plain = [("dtype", "f32"), ("weight_dtype", "f32"), ("layout", "nn"), ("math", "strict")];
+    assert_eq!(labels, [plain.map(|(label, value)| (label.to_owned(), value.to_owned())).into()].into());
+}
+
+#[test]
+fn a_revision_covers_the_shared_code_that_its_pack_uses() {
+    const SHARED: [&str; 7] = ["attention", "blocked", "dots", "matmul", "matrix", "product", "vectors"];
+    for pack in native_packs() {
+        let files: Vec<_> = pack.files().iter().filter(|(name, _)| name.ends_with(".rs")).collect();
+        let lines = files.iter().flat_map(|(_, bytes)| str::from_utf8(bytes).unwrap().lines());
+        let words =
+            lines.filter(|line| line.starts_with("use ")).flat_map(|line| line.split(|c: char| !c.is_alphabetic()));
+        for module in words.filter(|word| SHARED.contains(word)) {
+            let is_linked = files.iter().any(|(name, _)| name.strip_suffix(".rs") == Some(module));
+            assert!(is_linked, "{} needs a link to ../common/{module}.rs", pack.name());
+        }
+    }
+}
+
+#[test]
+fn the_stack_names_the_gemm_crate_that_is_pinned() {
+    let manifest = include_str!("../../../Cargo.toml");
+    let (_, from_the_name) = manifest.split_once("matrixmultiply").unwrap();
+    assert_eq!(from_the_name.split('"').nth(1).unwrap(), format!("={}", host::MATRIXMULTIPLY));
+}
