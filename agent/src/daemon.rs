@@ -62,6 +62,7 @@ impl<E: Into<AgentError>> From<E> for Break {
 impl<'a> Agent<'a> {
     /// Blocks until the work is done or `stop` is requested. Whatever was measured is then in the corpus or the spool.
     pub fn run(self, runtime: &'a Runtime, stop: &'a Stop) -> Result<(), AgentError> {
+        self.bench.probe_unknown_rates(stop.flag());
         let node = gethostname::gethostname().to_string_lossy().into_owned();
         let link = runtime
             .block_on(async { Link::new(&self.coordinator, &node, self.bench.inventory(), self.campaign_ids.clone()) });
@@ -123,6 +124,9 @@ impl Daemon<'_> {
         self.log_change([state.to_owned()].into_iter().chain(offer.notes).collect::<Vec<_>>().join("; "));
         if offer.done && self.agent.until_done {
             return Err(Break::Done);
+        }
+        if offer.done {
+            self.agent.bench.rest();
         }
         self.pause(IDLE_PAUSE);
         Ok(())

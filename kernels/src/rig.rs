@@ -5,14 +5,22 @@ use std::collections::BTreeMap;
 use kernelfleet_ops::{Candidate, Device, Problem, Status};
 use serde::{Deserialize, Serialize};
 
+use crate::Pack;
 pub use crate::cpu::open_cpu;
-pub use crate::cuda::{compile_pack, open_cuda};
+pub use crate::cuda::{compile_candidates, compile_pack, default_cache_dir, diagnose, open_cuda, visible_units};
 pub use crate::pack::{Backend, PackFiles};
-use crate::{Pack, PackKind};
 
 /// One unit, ready to run packs.
 pub trait Rig {
     fn identity(&self) -> &Identity;
+
+    /// Compiles ahead what [`Self::stage`] and [`Stage::load`] will need. They report whatever goes wrong.
+    fn compile(&mut self, _pack: &Pack, _problem: &Problem, _candidates: &[Candidate]) {}
+
+    /// Probes what the unit can do at best.
+    fn peaks(&mut self) -> Result<Peaks, Fault> {
+        Ok(Peaks::default())
+    }
 
     /// Allocates a problem's buffers, fills the inputs and runs the reference.
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault>;
@@ -37,7 +45,6 @@ pub struct Identity {
     /// Whether the driver is a stand-in, whose times mean nothing.
     pub simulated: bool,
     pub method: String,
-    pub kinds: Vec<PackKind>,
     /// The versions that a pack's `stack` may name.
     pub versions: BTreeMap<String, String>,
 }
@@ -46,6 +53,76 @@ impl Identity {
     pub fn stack_of(&self, pack: &Pack) -> String {
         let part = |name: &String| Some(format!("{name}={}", self.versions.get(name)?));
         pack.stack_parts().iter().filter_map(part).collect::<Vec<_>>().join(" ")
+    }
+}
+
+/// How a GPU's launches are timed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    #[default]
+    Cold,
+    Hot,
+    Graph,
+}
+
+impl Method {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Cold => "cold",
+            Self::Hot => "hot",
+            Self::Graph => "graph",
+        }
+    }
+}
+
+/// Measured rates. One is absent where the unit lacks the hardware, or has no probe for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Peaks {
+    /// Bytes read plus bytes written, by a copy that is larger than the caches.
+    pub memory_gb_per_s: Option<f64>,
+    pub tflops_f32: Option<f64>,
+    pub tflops_f16: Option<f64>,
+    pub tflops_tf32: Option<f64>,
+    /// The time of a kernel that does nothing.
+    pub launch_us: Option<f64>,
+}
+
+impl Peaks {
+    /// The rates that have a column in a device table.
+    pub fn as_device(&self) -> Device {
+        let columns = ["memory_gb_per_s", "tflops_f32", "tflops_f16"].map(str::to_owned);
+        let rates = columns.into_iter().zip([self.memory_gb_per_s, self.tflops_f32, self.tflops_f16]);
+        let specs = rates.filter_map(|(name, rate)| Some((name, rate.filter(|rate| rate.is_normal())?))).collect();
+        Device { specs, ..Device::default() }
+    }
+}
+
+/// A GPU or a MIG slice.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unit {
+    pub uuid: String,
+    pub name: String,
+}
+
+/// Whether one thing that measuring needs is there.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    pub part: String,
+    pub found: bool,
+    /// What was found, or why nothing was.
+    pub detail: String,
+    /// Empty if it was found.
+    pub remedy: String,
+}
+
+impl Finding {
+    pub fn found(part: &str, detail: impl Into<String>) -> Self {
+        Self { part: part.to_owned(), found: true, detail: detail.into(), remedy: String::new() }
+    }
+
+    pub fn missing(part: &str, cause: impl Into<String>, remedy: &str) -> Self {
+        Self { part: part.to_owned(), found: false, detail: cause.into(), remedy: remedy.to_owned() }
     }
 }
 

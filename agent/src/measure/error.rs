@@ -14,6 +14,10 @@ pub enum BenchError {
     UnknownOp { op: String, known: String },
     #[error(transparent)]
     Problem(#[from] ProblemError),
+    #[error("{0}")]
+    BadOption(String),
+    #[error("cannot probe the device: {0}")]
+    Probe(String),
     #[error("CUDA is not available: {0}")]
     NoCuda(String),
     #[error("cannot start the measuring process {}: {cause}", program.display())]
@@ -22,6 +26,6 @@ pub enum BenchError {
 
 impl BenchError {
     pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_))
+        matches!(self, Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_) | Self::BadOption(_))
     }
 }

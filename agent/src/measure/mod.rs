@@ -4,17 +4,28 @@
 //! an obvious culprit, and costs none of the readings that other candidates already have.
 
 mod bench;
+mod command;
+mod diagnose;
+mod disturbance;
 mod error;
+mod gpus;
+mod monitor;
 mod options;
 mod packs;
 mod process;
 mod protocol;
 mod readings;
+mod start;
+mod station;
 mod supervisor;
 mod sweep;
 mod worker;
 
 pub use bench::{Bench, InstalledPack, Inventory};
+pub use diagnose::diagnose;
+pub use disturbance::{SHARED, THROTTLED};
 pub use error::BenchError;
+pub use gpus::visible_gpus;
+pub use kernelfleet_kernels::rig::{Finding, Peaks};
 pub use options::{Backend, BenchOptions, Gpu, Method, TimingArgs};
 pub use worker::worker_main;

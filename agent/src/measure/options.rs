@@ -1,11 +1,10 @@
 //! What to measure on, and how.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use kernelfleet_kernels::rig;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
@@ -18,7 +17,7 @@ pub enum Backend {
     Cuda,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Method {
     /// One launch, with the L2 cache flushed before it
     Cold,
@@ -28,21 +27,42 @@ pub enum Method {
     Graph,
 }
 
-/// One GPU or MIG slice: its index among the visible ones, or the start of its UUID.
+impl From<Method> for rig::Method {
+    fn from(method: Method) -> Self {
+        match method {
+            Method::Cold => Self::Cold,
+            Method::Hot => Self::Hot,
+            Method::Graph => Self::Graph,
+        }
+    }
+}
+
+/// One GPU or MIG slice.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gpu(String);
+pub enum Gpu {
+    /// Among those that `CUDA_VISIBLE_DEVICES` leaves.
+    Index(usize),
+    /// Whole, or enough of its start.
+    Uuid(String),
+}
 
 impl FromStr for Gpu {
-    type Err = Infallible;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self(text.to_owned()))
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text.starts_with("GPU-") || text.starts_with("MIG-") {
+            return Ok(Self::Uuid(text.to_owned()));
+        }
+        text.parse().map(Self::Index).or(Err("expected an index such as 0, or a UUID that starts with GPU- or MIG-"))
     }
 }
 
 impl fmt::Display for Gpu {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
+        match self {
+            Self::Index(index) => index.fmt(formatter),
+            Self::Uuid(uuid) => uuid.fmt(formatter),
+        }
     }
 }
 
@@ -71,7 +91,7 @@ impl BenchOptions {
             method: None,
             gpu: None,
             thorough: false,
-            cache_dir: None,
+            cache_dir: rig::default_cache_dir(),
         }
     }
 }

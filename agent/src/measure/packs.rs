@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
+use kernelfleet_kernels::rig::{Backend, Identity};
 use kernelfleet_kernels::{Pack, PackKind};
 
 use super::BenchError;
 
-/// Users' packs, in order, each checked against the built-in ones and those before it.
+/// Users' packs, in order, each checked against those before it.
 pub(super) fn load(folders: &[PathBuf]) -> Result<Vec<Pack>, BenchError> {
     let mut packs: Vec<Pack> = Vec::new();
     for folder in folders {
         let pack = Pack::load(folder)?;
-        if let Some(cause) = Pack::builtin().iter().chain(&packs).find_map(|other| clash(&pack, other)) {
+        if let Some(cause) = packs.iter().find_map(|other| clash(&pack, other)) {
             return Err(BenchError::UnusablePack { folder: folder.clone(), cause });
         }
         packs.push(pack);
@@ -19,18 +20,24 @@ pub(super) fn load(folders: &[PathBuf]) -> Result<Vec<Pack>, BenchError> {
     Ok(packs)
 }
 
-/// Adds the built-in packs of these kinds to the users', which must be of them too.
-pub(super) fn for_kinds(
-    mut packs: Vec<Pack>,
-    folders: &[PathBuf],
-    kinds: &[PackKind],
-) -> Result<Vec<Pack>, BenchError> {
-    if let Some((_, folder)) = packs.iter().zip(folders).find(|(pack, _)| !kinds.contains(&pack.kind())) {
-        let cause = "this kind of pack cannot run on the chosen backend".to_owned();
+/// The users' packs, which must all run on this unit, and then the built-in ones that do.
+///
+/// A user's pack displaces those that it clashes with, so that a new built-in name never breaks it.
+pub(super) fn offered(own: Vec<Pack>, folders: &[PathBuf], identity: &Identity) -> Result<Vec<Pack>, BenchError> {
+    let backend = Backend::of(&identity.device);
+    if let Some((_, folder)) = own.iter().zip(folders).find(|(pack, _)| !pack.runs_on(backend)) {
+        let cause = "this pack cannot run on the chosen backend".to_owned();
         return Err(BenchError::UnusablePack { folder: folder.clone(), cause });
     }
-    packs.extend(Pack::builtin().iter().filter(|pack| kinds.contains(&pack.kind())).cloned());
-    Ok(packs)
+    let has_libraries = |pack: &&Pack| {
+        pack.kind() != PackKind::Native || pack.stack_parts().iter().all(|name| identity.versions.contains_key(name))
+    };
+    let keeps_its_place = |built_in: &&Pack| {
+        let rival = own.iter().find(|pack| clash(pack, built_in).is_some());
+        rival.inspect(|pack| tracing::info!("`{}` displaces the built-in `{}`", pack.name(), built_in.name())).is_none()
+    };
+    let built_in = Pack::builtin().iter().filter(|pack| pack.runs_on(backend));
+    Ok(own.iter().chain(built_in.filter(has_libraries).filter(keeps_its_place)).cloned().collect())
 }
 
 /// A candidate is known by its name alone, and a problem by its op's name.

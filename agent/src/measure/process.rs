@@ -1,5 +1,6 @@
 //! One worker process, seen from outside.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -17,6 +18,9 @@ use super::protocol::{self, Reply, Request};
 /// Prompt to a person, and rare enough not to disturb a CPU kernel that is using every core.
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
+/// For starting a driver, compiling, and running a reference, which a pack's own timeout does not cover.
+pub(super) const SETUP_TIMEOUT: Duration = Duration::from_secs(180);
+
 /// Why a step gave no result.
 #[derive(Debug)]
 pub(super) enum Stop {
@@ -27,6 +31,17 @@ pub(super) enum Stop {
     Broken(BenchError),
 }
 
+/// Puts a question that needs no open device to a worker of its own.
+pub(super) fn ask_once(program: &Path, request: &Request) -> Result<Result<Reply, Fault>, BenchError> {
+    let broken = |cause: io::Error| BenchError::Worker { program: program.to_owned(), cause: cause.to_string() };
+    match Process::spawn(program, Vec::new()).map_err(broken)?.ask(request, SETUP_TIMEOUT, &AtomicBool::new(false)) {
+        Ok(reply) => Ok(Ok(reply)),
+        Err(Stop::Fault(fault)) => Ok(Err(fault)),
+        Err(Stop::Broken(error)) => Err(error),
+        Err(Stop::Cancelled) => unreachable!("nothing can cancel it"),
+    }
+}
+
 /// Killed on drop.
 pub(super) struct Process {
     child: Child,
@@ -35,9 +50,10 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn spawn(program: &Path) -> io::Result<Self> {
+    pub fn spawn(program: &Path, variables: Vec<(&str, OsString)>) -> io::Result<Self> {
         let mut child = Command::new(program)
             .arg("worker")
+            .envs(variables)
             // With blocking launches, the kernel that holds the stream could never be released.
             .env_remove("CUDA_LAUNCH_BLOCKING")
             // A terminal sends Ctrl-C to its foreground group only.
@@ -52,6 +68,10 @@ impl Process {
             move || BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line));
         std::thread::Builder::new().name("worker-replies".into()).spawn(forward)?;
         Ok(process)
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     pub fn is_alive(&mut self) -> bool {

@@ -3,26 +3,22 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use kernelfleet_kernels::rig::{Fault, Identity, PackFiles};
+use kernelfleet_kernels::rig::{Backend, Fault, Finding, Identity, Method, PackFiles, Peaks, Unit};
 use kernelfleet_ops::{Candidate, Problem};
 use serde::{Deserialize, Serialize};
 
 /// The two ends differ only when the binary is replaced under a running agent.
 pub(super) const VERSION: u32 = 1;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Hardware {
-    Cpu,
-    Cuda,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Request {
     Open {
         version: u32,
-        hardware: Hardware,
+        hardware: Backend,
+        /// For a GPU. A CPU has only one.
+        #[serde(default)]
+        method: Method,
     },
     /// Packs travel whole, so that a restarted worker runs the registered revision even if the folder has changed.
     Install {
@@ -30,6 +26,12 @@ pub(super) enum Request {
     },
     /// Frees the buffers of every staged problem.
     Clear,
+    /// Compiles ahead, in parallel. A candidate that does not compile says so when it is loaded.
+    Build {
+        pack: String,
+        problem: Problem,
+        candidates: Vec<Candidate>,
+    },
     Stage {
         pack: String,
         problem: Problem,
@@ -39,6 +41,11 @@ pub(super) enum Request {
         pack: String,
         candidate: Candidate,
     },
+    Peaks,
+    /// Lists the GPUs. Needs no `Open`.
+    Units,
+    /// Tries each of CUDA's libraries. Needs no `Open`.
+    Diagnose,
     /// Compiles an installed CUDA pack for `sm_<architecture>`. Needs no `Open`, and so no GPU.
     Compile {
         pack: String,
@@ -61,6 +68,9 @@ pub(super) enum Reply {
     Done,
     TimeUs(f64),
     CubinBytes(BTreeMap<String, usize>),
+    Peaks(Peaks),
+    Units(Vec<Unit>),
+    Findings(Vec<Finding>),
     Fault(Fault),
 }
 

@@ -2,21 +2,31 @@
 
 use kernelfleet_ops::Spread;
 
-/// With fewer, neither the median nor its spread means much.
-const MIN_READINGS: usize = 5;
-/// Bounds the cost of a noisy kernel that is too short to run out of time.
-const MAX_READINGS: usize = 40;
-/// The standard error of the median, as a share of it. A pick between kernels closer than this costs nothing.
-const TIGHT: f64 = 0.01;
+/// How closely to time the candidates of a problem.
+pub(super) struct Effort {
+    /// With fewer, neither the median nor its spread means much.
+    min_readings: usize,
+    /// Bounds the cost of a noisy kernel that is too short to run out of time.
+    max_readings: usize,
+    /// The standard error of the median, as a share of it.
+    tight: f64,
+    /// Enough for a candidate whose readings add up to [`TIME_LIMIT_US`].
+    min_slow_readings: usize,
+    /// A candidate is a clear loser when, after so many readings, even its fastest is so many times the leader's
+    /// median. One reading is never enough, since the machine may have been busy just then.
+    clear_loss: &'static [(usize, f64)],
+}
 
-/// Once its readings add up to this, a candidate may stop at [`MIN_SLOW_READINGS`].
+/// For finding the winner. A pick between kernels within 1% costs nothing, and a median of 3 survives one disturbance.
+pub(super) const SWEEP: Effort =
+    Effort { min_readings: 5, max_readings: 40, tight: 0.01, min_slow_readings: 3, clear_loss: &[(2, 2.0), (3, 1.3)] };
+
+/// For times that a person will read and compare, losers' included.
+pub(super) const THOROUGH: Effort =
+    Effort { min_readings: 15, max_readings: 100, tight: 0.005, min_slow_readings: 5, clear_loss: &[] };
+
+/// A fifth of what Triton's `do_bench` spends on its timed launches.
 const TIME_LIMIT_US: f64 = 20_000.0;
-/// The fewest whose median survives one disturbance.
-const MIN_SLOW_READINGS: usize = 3;
-
-/// A candidate is a clear loser when, after so many readings, even its fastest is so many times the leader's median.
-/// One reading is never enough, since the machine may have been busy just then.
-const CLEAR_LOSS: [(usize, f64); 2] = [(2, 2.0), (3, 1.3)];
 
 /// For normal noise, the median's standard error is this many median absolute deviations over the root of the count.
 const ERROR_PER_DEVIATION: f64 = 1.4826 * 1.2533;
@@ -35,12 +45,12 @@ impl Readings {
     }
 
     /// `leader_us` is the lowest median among the problem's candidates.
-    pub fn are_enough(&self, leader_us: f64) -> bool {
+    pub fn are_enough(&self, effort: &Effort, leader_us: f64) -> bool {
         let count = self.0.len();
-        count >= MAX_READINGS
-            || CLEAR_LOSS.iter().any(|(after, ratio)| count >= *after && self.0[0] > ratio * leader_us)
-            || (count >= MIN_SLOW_READINGS && self.0.iter().sum::<f64>() >= TIME_LIMIT_US)
-            || (count >= MIN_READINGS && self.relative_error().is_some_and(|error| error <= TIGHT))
+        count >= effort.max_readings
+            || effort.clear_loss.iter().any(|(after, ratio)| count >= *after && self.0[0] > ratio * leader_us)
+            || (count >= effort.min_slow_readings && self.0.iter().sum::<f64>() >= TIME_LIMIT_US)
+            || (count >= effort.min_readings && self.relative_error().is_some_and(|error| error <= effort.tight))
     }
 
     pub fn spread(&self) -> Spread {
@@ -80,12 +90,16 @@ impl FromIterator<f64> for Readings {
 
 #[cfg(test)]
 mod tests {
-    use super::{MAX_READINGS, Readings};
+    use super::{Effort, Readings, SWEEP, THOROUGH};
 
     /// How many readings are taken from this repeating series.
     fn taken(series: &[f64], leader_us: f64) -> usize {
+        taken_with(&SWEEP, series, leader_us)
+    }
+
+    fn taken_with(effort: &Effort, series: &[f64], leader_us: f64) -> usize {
         let first = |count| series.iter().copied().cycle().take(count).collect::<Readings>();
-        (0..).find(|count| first(*count).are_enough(leader_us)).unwrap()
+        (0..).find(|count| first(*count).are_enough(effort, leader_us)).unwrap()
     }
 
     #[test]
@@ -95,8 +109,8 @@ mod tests {
 
     #[test]
     fn noise_earns_more_readings_up_to_a_limit() {
-        assert!((6..MAX_READINGS).contains(&taken(&[100.0, 102.0, 98.0, 104.0, 96.0], 100.0)));
-        assert_eq!(taken(&[100.0, 130.0, 70.0, 160.0, 50.0], 100.0), MAX_READINGS);
+        assert!((6..40).contains(&taken(&[100.0, 102.0, 98.0, 104.0, 96.0], 100.0)));
+        assert_eq!(taken(&[100.0, 130.0, 70.0, 160.0, 50.0], 100.0), 40);
     }
 
     #[test]
@@ -108,6 +122,12 @@ mod tests {
     #[test]
     fn a_slow_kernel_still_gets_three_readings() {
         assert_eq!(taken(&[1e6, 2e6], 1e6), 3);
+    }
+
+    #[test]
+    fn a_thorough_effort_times_a_loser_like_the_leader() {
+        assert_eq!([100.0, 1000.0, 1e6].map(|time| taken_with(&THOROUGH, &[time], 100.0)), [15, 15, 5]);
+        assert_eq!(taken_with(&THOROUGH, &[100.0, 130.0, 70.0], 100.0), 100);
     }
 
     #[test]

@@ -6,19 +6,25 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use kernelfleet_kernels::Pack;
-use kernelfleet_kernels::rig::{Fault, Identity};
+use kernelfleet_kernels::rig::{Backend, Fault, Identity, Method, Peaks};
 use kernelfleet_ops::{Candidate, Problem, Status};
 
 use super::BenchError;
-use super::process::{Process, Stop};
-use super::protocol::{self, Hardware, Reply, Request, Step};
+use super::process::{Process, SETUP_TIMEOUT, Stop};
+use super::protocol::{self, Reply, Request, Step};
 
-/// For starting a driver, compiling, and running a reference, which a pack's own timeout does not cover.
-const SETUP_TIMEOUT: Duration = Duration::from_secs(180);
+/// How to start a worker.
+pub(super) struct Recipe {
+    pub program: PathBuf,
+    pub hardware: Backend,
+    /// The UUID of the GPU, unless it is the first.
+    pub gpu: Option<String>,
+    pub method: Method,
+    pub cache_dir: Option<PathBuf>,
+}
 
 pub(super) struct Supervisor {
-    program: PathBuf,
-    hardware: Hardware,
+    recipe: Recipe,
     identity: Identity,
     worker: Option<Worker>,
     /// Packs whose current problem could not be staged. Trying again for each candidate would only be slow.
@@ -34,10 +40,10 @@ struct Worker {
 }
 
 impl Supervisor {
-    pub fn start(program: PathBuf, hardware: Hardware) -> Result<Self, BenchError> {
-        match open(&program, hardware, &AtomicBool::new(false)) {
+    pub fn start(recipe: Recipe) -> Result<Self, BenchError> {
+        match open(&recipe, &AtomicBool::new(false)) {
             Ok((worker, identity)) => {
-                Ok(Self { program, hardware, identity, worker: Some(worker), unstageable: HashMap::new() })
+                Ok(Self { recipe, identity, worker: Some(worker), unstageable: HashMap::new() })
             }
             Err(Stop::Broken(error)) => Err(error),
             Err(Stop::Fault(_) | Stop::Cancelled) => unreachable!("`open` blames no candidate, and is not cancelled"),
@@ -46,6 +52,34 @@ impl Supervisor {
 
     pub fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.worker.as_ref().map(|worker| worker.process.id())
+    }
+
+    /// Ends the worker. The next step starts another.
+    pub fn rest(&mut self) {
+        self.worker = None;
+    }
+
+    pub fn peaks(&mut self, cancel: &AtomicBool) -> Result<Peaks, Stop> {
+        self.drop_dead_worker();
+        match self.ask(&Request::Peaks, SETUP_TIMEOUT, cancel)? {
+            Reply::Peaks(peaks) => Ok(peaks),
+            other => Err(Stop::Fault(Fault::failed(format!("the worker replied {other:?}")))),
+        }
+    }
+
+    /// Compiles the jobs of one pack ahead. If that kills the worker, loading them one by one finds the culprit.
+    pub fn compile(&mut self, jobs: &[&Job<'_>]) -> Result<(), Stop> {
+        let Some(job) = jobs.first().filter(|_| self.recipe.hardware == Backend::Cuda) else { return Ok(()) };
+        let candidates = jobs.iter().map(|job| job.candidate.clone()).collect();
+        let request = Request::Build { pack: job.pack.name().to_owned(), problem: job.problem.clone(), candidates };
+        match self.install(job).and_then(|()| self.ask(&request, SETUP_TIMEOUT, job.cancel)) {
+            Ok(_) | Err(Stop::Fault(_)) => Ok(()),
+            Err(stop) => Err(stop),
+        }
     }
 
     /// Ends a problem, and frees its buffers.
@@ -95,11 +129,16 @@ impl Supervisor {
         }
     }
 
-    fn stage(&mut self, job: &Job<'_>) -> Result<(), Stop> {
-        let name = job.pack.name();
-        if self.worker(job.cancel)?.installed.insert(name.to_owned()) {
+    fn install(&mut self, job: &Job<'_>) -> Result<(), Stop> {
+        if self.worker(job.cancel)?.installed.insert(job.pack.name().to_owned()) {
             self.ask(&Request::Install { files: job.pack.files().clone() }, SETUP_TIMEOUT, job.cancel)?;
         }
+        Ok(())
+    }
+
+    fn stage(&mut self, job: &Job<'_>) -> Result<(), Stop> {
+        let name = job.pack.name();
+        self.install(job)?;
         if !self.worker(job.cancel)?.staged.contains(name) {
             let request = Request::Stage { pack: name.to_owned(), problem: job.problem.clone() };
             self.ask(&request, SETUP_TIMEOUT + job.pack.timeout(), job.cancel)?;
@@ -118,7 +157,9 @@ impl Supervisor {
     fn ask(&mut self, request: &Request, timeout: Duration, cancel: &AtomicBool) -> Result<Reply, Stop> {
         let reply = self.worker(cancel)?.process.ask(request, timeout, cancel);
         // A kernel that ran and failed may have written anywhere, and a crash poisons a CUDA context for good.
-        if !matches!(reply, Ok(_) | Err(Stop::Fault(Fault { status: Status::CompileError, .. }))) {
+        let never_ran = [Status::CompileError, Status::LaunchError, Status::OutOfMemory];
+        let is_harmless = |stop: &Stop| matches!(stop, Stop::Fault(fault) if never_ran.contains(&fault.status));
+        if !reply.as_ref().err().is_none_or(is_harmless) {
             self.worker = None;
         }
         reply
@@ -132,11 +173,11 @@ impl Supervisor {
     fn worker(&mut self, cancel: &AtomicBool) -> Result<&mut Worker, Stop> {
         let worker = match self.worker.take() {
             Some(worker) => worker,
-            None => match open(&self.program, self.hardware, cancel)? {
+            None => match open(&self.recipe, cancel)? {
                 (worker, identity) if identity == self.identity => worker,
                 _ => {
                     let cause = "the device or its software has changed since the agent started".to_owned();
-                    return Err(Stop::Broken(BenchError::Worker { program: self.program.clone(), cause }));
+                    return Err(Stop::Broken(BenchError::Worker { program: self.recipe.program.clone(), cause }));
                 }
             },
         };
@@ -158,16 +199,20 @@ impl Job<'_> {
     }
 }
 
-fn open(program: &std::path::Path, hardware: Hardware, cancel: &AtomicBool) -> Result<(Worker, Identity), Stop> {
+fn open(recipe: &Recipe, cancel: &AtomicBool) -> Result<(Worker, Identity), Stop> {
+    let (program, hardware) = (&recipe.program, recipe.hardware);
     let broken = |cause| Stop::Broken(BenchError::Worker { program: program.to_owned(), cause });
-    let mut process = Process::spawn(program).map_err(|cause| broken(cause.to_string()))?;
-    match process.ask(&Request::Open { version: protocol::VERSION, hardware }, SETUP_TIMEOUT, cancel) {
+    let mut variables = vec![("KERNELFLEET_CACHE_DIR", recipe.cache_dir.clone().unwrap_or_default().into_os_string())];
+    variables.extend(recipe.gpu.as_ref().map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid.into())));
+    let mut process = Process::spawn(program, variables).map_err(|cause| broken(cause.to_string()))?;
+    let request = Request::Open { version: protocol::VERSION, hardware, method: recipe.method };
+    match process.ask(&request, SETUP_TIMEOUT, cancel) {
         Ok(Reply::Opened(identity)) => {
             let [installed, staged, checked] = Default::default();
             Ok((Worker { process, installed, staged, checked }, identity))
         }
         Ok(other) => Err(broken(format!("it replied {other:?}"))),
-        Err(Stop::Fault(fault)) if hardware == Hardware::Cuda => Err(Stop::Broken(BenchError::NoCuda(fault.detail))),
+        Err(Stop::Fault(fault)) if hardware == Backend::Cuda => Err(Stop::Broken(BenchError::NoCuda(fault.detail))),
         Err(Stop::Fault(fault)) => Err(broken(fault.detail)),
         Err(stop) => Err(stop),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kernelfleet_kernels::rig::Fault;
 
 use super::process::Stop;
-use super::readings::Readings;
+use super::readings::{Effort, Readings};
 
 /// What became of one candidate.
 #[derive(Debug, Default)]
@@ -21,16 +21,23 @@ pub(super) trait Timer {
     fn time(&mut self, candidate: usize, busy: &mut Duration) -> Result<f64, Stop>;
 }
 
-/// Never fails with [`Stop::Fault`]: a fault ends one candidate alone.
-pub(super) fn sweep(candidates: usize, timer: &mut impl Timer) -> Result<Vec<Entry>, Stop> {
+/// Checks come first. They are also each kernel's warm-up, and most restarts are over before any timing starts.
+///
+/// Like [`time`], this never fails with [`Stop::Fault`]: a fault ends one candidate alone.
+pub(super) fn check(candidates: usize, timer: &mut impl Timer) -> Result<Vec<Entry>, Stop> {
     let mut entries: Vec<Entry> = (0..candidates).map(|_| Entry::default()).collect();
-    // Checks come first. They are also the warm-up, and most restarts are over before any timing starts.
     for (index, entry) in entries.iter_mut().enumerate() {
         let outcome = timer.check(index, &mut entry.busy);
         entry.absorb(outcome)?;
     }
+    Ok(entries)
+}
+
+/// Replaces the readings of every sound candidate.
+pub(super) fn time(entries: &mut [Entry], effort: &Effort, timer: &mut impl Timer) -> Result<(), Stop> {
+    entries.iter_mut().for_each(|entry| entry.readings = Readings::default());
     for round in 0.. {
-        let mut due = due(&entries);
+        let mut due = due(entries, effort);
         if due.is_empty() {
             break;
         }
@@ -44,14 +51,14 @@ pub(super) fn sweep(candidates: usize, timer: &mut impl Timer) -> Result<Vec<Ent
             entry.absorb(outcome)?;
         }
     }
-    Ok(entries)
+    Ok(())
 }
 
 /// Decided afresh each round, so a loser comes back if the leader turns out to be slower, or fails.
-fn due(entries: &[Entry]) -> Vec<usize> {
+fn due(entries: &[Entry], effort: &Effort) -> Vec<usize> {
     let sound = || entries.iter().enumerate().filter(|(_, entry)| entry.fault.is_none());
     let leader_us = sound().filter_map(|(_, entry)| entry.readings.median_us()).fold(f64::INFINITY, f64::min);
-    sound().filter(|(_, entry)| !entry.readings.are_enough(leader_us)).map(|(index, _)| index).collect()
+    sound().filter(|(_, entry)| !entry.readings.are_enough(effort, leader_us)).map(|(index, _)| index).collect()
 }
 
 impl Entry {
@@ -71,7 +78,13 @@ mod tests {
     use kernelfleet_kernels::rig::Fault;
     use kernelfleet_ops::Status;
 
-    use super::{Stop, Timer, sweep};
+    use super::{Entry, Stop, Timer};
+    use crate::measure::readings::SWEEP;
+
+    fn sweep(candidates: usize, script: &mut Script) -> Result<Vec<Entry>, Stop> {
+        let mut entries = super::check(candidates, script)?;
+        super::time(&mut entries, &SWEEP, script).map(|()| entries)
+    }
 
     /// Each candidate gives its times in order and then crashes. One without times is wrong.
     struct Script {
@@ -96,6 +109,15 @@ mod tests {
         let entries = sweep(4, &mut script).unwrap();
         assert_eq!(script.order, [0, 2, 3, 3, 2, 0, 0, 2, 2, 0, 0, 2]);
         assert_eq!(entries[1].fault.as_ref().unwrap().status, Status::Wrong);
+    }
+
+    #[test]
+    fn a_repeat_keeps_none_of_the_earlier_readings() {
+        let mut script = Script { times: vec![[[10.0; 5], [90.0; 5]].concat()], order: vec![] };
+        let mut entries = sweep(1, &mut script).unwrap();
+        assert_eq!(entries[0].readings.median_us(), Some(90.0));
+        super::time(&mut entries, &SWEEP, &mut script).unwrap();
+        assert_eq!(entries[0].readings.spread().p99_us, Some(10.0));
     }
 
     #[test]

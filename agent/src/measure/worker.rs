@@ -6,9 +6,9 @@ use std::io;
 use std::os::fd::AsFd;
 
 use kernelfleet_kernels::Pack;
-use kernelfleet_kernels::rig::{self, Fault, Rig, Stage};
+use kernelfleet_kernels::rig::{self, Backend, Fault, Rig, Stage};
 
-use super::protocol::{self, Hardware, Reply, Request, Step};
+use super::protocol::{self, Reply, Request, Step};
 
 /// The body of the hidden `worker` subcommand. Serves requests on standard input until it closes.
 pub fn worker_main() -> io::Result<()> {
@@ -58,6 +58,7 @@ struct Worker {
 impl Worker {
     fn serve(&mut self, request: Request) -> Result<Reply, Fault> {
         let installed = |name: &str| self.packs.get(name).ok_or_else(|| Fault::failed(format!("no pack `{name}`")));
+        let rig = self.rig.as_mut().ok_or_else(|| Fault::failed("no device is open"));
         match request {
             Request::Open { version, .. } if version != protocol::VERSION => {
                 let ours = protocol::VERSION;
@@ -65,10 +66,10 @@ impl Worker {
                     "the worker speaks version {ours}, not {version}: restart the agent"
                 )));
             }
-            Request::Open { hardware, .. } => {
+            Request::Open { hardware, method, .. } => {
                 let rig = match hardware {
-                    Hardware::Cpu => rig::open_cpu(),
-                    Hardware::Cuda => rig::open_cuda()?,
+                    Backend::Cpu => rig::open_cpu(),
+                    Backend::Cuda => rig::open_cuda(method)?,
                 };
                 return Ok(Reply::Opened(self.rig.insert(rig).identity().clone()));
             }
@@ -77,9 +78,9 @@ impl Worker {
                 self.packs.insert(pack.name().to_owned(), pack);
             }
             Request::Clear => self.stages.clear(),
+            Request::Build { pack, problem, candidates } => rig?.compile(installed(&pack)?, &problem, &candidates),
             Request::Stage { pack, problem } => {
-                let rig = self.rig.as_mut().ok_or_else(|| Fault::failed("no device is open"))?;
-                let stage = rig.stage(installed(&pack)?, &problem)?;
+                let stage = rig?.stage(installed(&pack)?, &problem)?;
                 self.stages.insert(pack, stage);
             }
             Request::Run { step, pack, candidate } => {
@@ -90,6 +91,9 @@ impl Worker {
                     Step::Time => return stage.time(&candidate).map(Reply::TimeUs),
                 }
             }
+            Request::Peaks => return rig?.peaks().map(Reply::Peaks),
+            Request::Units => return rig::visible_units().map(Reply::Units),
+            Request::Diagnose => return Ok(Reply::Findings(rig::diagnose())),
             Request::Compile { pack, architecture } => {
                 let cubins = rig::compile_pack(installed(&pack)?, architecture)?;
                 return Ok(Reply::CubinBytes(cubins.into_iter().map(|(name, cubin)| (name, cubin.len())).collect()));

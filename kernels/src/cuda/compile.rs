@@ -1,15 +1,14 @@
 //! From a step's source, parameters and labels to a function on the GPU.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use kernelfleet_ops::Device;
-
-use super::check::{HARNESS, HARNESS_HEADERS};
 use super::driver::{Function, Module, Stream};
-use super::nvrtc::Nvrtc;
+use super::nvrtc::{Nvrtc, Source};
+use super::toolchain::{Toolchain, in_parallel};
 use crate::Pack;
-use crate::pack::{Plan, Step, identifier};
+use crate::pack::{Step, identifier};
 use crate::rig::Fault;
 
 const HEADER_ENDINGS: [&str; 3] = [".h", ".cuh", ".hpp"];
@@ -45,9 +44,9 @@ impl Build {
         Ok(Self { revision: step.pack.revision().to_owned(), source, macros })
     }
 
-    fn compile(&self, nvrtc: &Nvrtc, pack: &Pack, architecture: u32) -> Result<Vec<u8>, Fault> {
+    pub fn compile(&self, toolchain: &Toolchain, pack: &Pack) -> Result<Vec<u8>, Fault> {
         let texts = sources(pack, &self.source)?;
-        nvrtc.compile(texts[0], &texts[1..], &self.macros, architecture)
+        toolchain.cubin(texts[0], &texts[1..], &self.macros)
     }
 }
 
@@ -58,36 +57,9 @@ fn sources<'a>(pack: &'a Pack, main: &'a str) -> Result<Vec<(&'a str, &'a str)>,
     [main].into_iter().chain(headers).map(read).collect()
 }
 
-/// Compiles what the pack's checks and first default problems would, with no GPU or driver. Gives each cubin, by name.
-pub fn compile_pack(pack: &Pack, architecture: u32) -> Result<BTreeMap<String, Vec<u8>>, Fault> {
-    const DEFAULT_PROBLEMS: usize = 200;
-    let nvrtc = Nvrtc::open(None).map_err(Fault::failed)?;
-    let specs = [132.0, 80.0, 50.0, 232_448.0, f64::from(architecture) / 10.0];
-    let device =
-        Device { specs: super::SPECS.map(str::to_owned).into_iter().zip(specs).collect(), ..Device::default() };
-    let mut cubins =
-        BTreeMap::from([("(harness)".into(), nvrtc.compile(HARNESS, &HARNESS_HEADERS, &[], architecture)?)]);
-    for problem in pack.check_problems().into_iter().chain(pack.default_problems(&device).take(DEFAULT_PROBLEMS)) {
-        let plan = Plan::new(pack, &problem, &device)?;
-        let candidates = pack.candidates_for(&problem, &device);
-        let programs = candidates.iter().map(|candidate| (candidate.name.as_str(), plan.program(candidate)));
-        for (name, program) in programs.chain([("(reference)", plan.reference())]) {
-            if cubins.contains_key(name) {
-                continue;
-            }
-            for step in program?.steps.iter().filter(|step| step.source.is_some()) {
-                let cubin = Build::of(step)?.compile(&nvrtc, &step.pack, architecture);
-                cubins.insert(name.to_owned(), cubin.map_err(|it| Fault::new(it.status, format!("{name}: {it}")))?);
-            }
-        }
-    }
-    Ok(cubins)
-}
-
 /// Remembers each outcome, so that neither a kernel nor its error is compiled twice.
 pub(super) struct Compiler {
-    nvrtc: Nvrtc,
-    architecture: u32,
+    toolchain: Toolchain,
     modules: RefCell<HashMap<Build, Result<Module, Fault>>>,
     /// The most shared memory that each entry has been allowed. It only grows, as earlier steps still need theirs.
     shared_bytes: RefCell<HashMap<(Build, String), u32>>,
@@ -95,13 +67,39 @@ pub(super) struct Compiler {
 
 impl Compiler {
     pub fn new(nvrtc: Nvrtc, architecture: u32) -> Self {
-        Self { nvrtc, architecture, modules: RefCell::default(), shared_bytes: RefCell::default() }
+        Self { toolchain: Toolchain::new(nvrtc, architecture), modules: RefCell::default(), shared_bytes: RefCell::default() }
+    }
+
+    /// Loads a source that belongs to no pack.
+    pub fn own_module(&self, stream: Stream, main: Source<'_>, headers: &[Source<'_>]) -> Result<Module, Fault> {
+        let cubin = self.toolchain.cubin(main, headers, &[]);
+        stream.load(&cubin.map_err(|fault| Fault::failed(format!("{} does not work: {fault}", self.toolchain)))?)
+    }
+
+    /// Compiles in parallel what [`Self::function`] would compile in turn.
+    pub fn load_ahead(&self, stream: Stream, steps: &[Step]) {
+        let mut modules = self.modules.borrow_mut();
+        let with_source = steps.iter().filter(|step| step.source.is_some());
+        let builds = with_source.filter_map(|step| Some((Build::of(step).ok()?, &step.pack)));
+        let missing: HashMap<_, _> = builds.filter(|(build, _)| !modules.contains_key(build)).collect();
+        let toolchain = &self.toolchain;
+        for ((build, _), cubin) in in_parallel(missing, |(build, pack)| build.compile(toolchain, pack)) {
+            // A module that finds no memory now may find some when it is needed.
+            if let Some(module) = cubin.map(|cubin| stream.load(&cubin).ok()).transpose() {
+                modules.insert(build, module);
+            }
+        }
     }
 
     pub fn function(&self, stream: Stream, step: &Step) -> Result<Function, Fault> {
         let build = Build::of(step)?;
-        let load = || stream.load(&build.compile(&self.nvrtc, &step.pack, self.architecture)?);
-        let module = self.modules.borrow_mut().entry(build.clone()).or_insert_with(load).clone()?;
+        let module = match self.modules.borrow_mut().entry(build.clone()) {
+            Entry::Occupied(known) => known.get().clone()?,
+            Entry::Vacant(place) => match build.compile(&self.toolchain, &step.pack) {
+                Ok(cubin) => place.insert(Ok(stream.load(&cubin)?)).clone()?,
+                Err(fault) => place.insert(Err(fault)).clone()?,
+            },
+        };
         let function = module.function(&step.entry)?;
         let mut limits = self.shared_bytes.borrow_mut();
         let allowed = limits.entry((build, step.entry.clone())).or_default();

@@ -41,7 +41,7 @@ impl From<DriverError> for Fault {
 
 /// Proof that a context is current on this thread.
 #[derive(Clone, Copy)]
-pub(super) struct Stream(sys::CUstream);
+pub(super) struct Stream(pub(super) sys::CUstream);
 
 #[derive(Clone, Copy)]
 pub(super) struct Module(sys::CUmodule);
@@ -51,6 +51,9 @@ pub(super) struct Function(sys::CUfunction);
 
 #[derive(Clone, Copy)]
 pub(super) struct Event(sys::CUevent);
+
+/// Captured work, ready to replay. Destroyed on drop.
+pub(super) struct Graph(sys::CUgraphExec);
 
 /// Device memory, freed on drop.
 pub(super) struct Memory {
@@ -132,6 +135,34 @@ impl Stream {
             })
     }
 
+    pub fn free_bytes(self) -> Result<usize, Fault> {
+        Ok(result::mem_get_info()?.0)
+    }
+
+    pub fn copy(self, from: &Memory, to: &Memory) -> Result<(), Fault> {
+        // SAFETY: the range is within both allocations, and freeing either waits for the stream.
+        Ok(unsafe { result::memcpy_dtod_async(to.address, from.address, from.bytes.min(to.bytes), self.0) }?)
+    }
+
+    /// Records what `queue` puts on the stream, and runs none of it.
+    pub fn capture(self, queue: &dyn Fn() -> Result<(), Fault>) -> Result<Graph, Fault> {
+        // SAFETY: the capture always ends, and its graph is destroyed once, after its last use.
+        unsafe {
+            result::stream::begin_capture(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
+            let queued = queue();
+            let graph = result::stream::end_capture(self.0).map_err(|error| queued.clone().err().unwrap_or(error.into()))?;
+            let mut executable = ptr::null_mut();
+            let made = queued.and_then(|()| Ok(sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result()?));
+            let _ = result::graph::destroy(graph);
+            made.map(|()| Graph(executable))
+        }
+    }
+
+    pub fn replay(self, graph: &Graph) -> Result<(), Fault> {
+        // SAFETY: as for a launch. The driver keeps a graph that is destroyed while it runs.
+        Ok(unsafe { result::graph::launch(graph.0, self.0) }?)
+    }
+
     /// Also where a kernel's crash comes to light.
     pub fn finish(self) -> Result<(), Fault> {
         // SAFETY: the stream is never destroyed.
@@ -178,6 +209,13 @@ impl Event {
     pub fn micros_since(self, start: Event) -> Result<f64, Fault> {
         // SAFETY: events are never destroyed.
         Ok(f64::from(unsafe { result::event::elapsed(start.0, self.0) }?) * 1000.0)
+    }
+}
+
+impl Drop for Graph {
+    fn drop(&mut self) {
+        // SAFETY: this is the only owner.
+        let _ = unsafe { result::graph::exec_destroy(self.0) };
     }
 }
 

@@ -79,9 +79,3 @@ extern "C" __global__ void find_mismatch(const void* found, const void* expected
 extern "C" __global__ void read_element(const void* values, Dtype dtype, long long index, double* reports) {
     reports[thread()] = dtype == I32 ? (double)((const int*)values)[index] : (double)load(values, dtype, index);
 }
-
-// Holds the stream until the host opens the gate.
-extern "C" __global__ void hold(const volatile unsigned* gate) {
-    while (*gate == 0) {
-    }
-}

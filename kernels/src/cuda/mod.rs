@@ -1,55 +1,76 @@
 //! Checks and times `cuda` packs on a GPU.
 
+mod cache;
 mod check;
 mod compile;
+mod cublaslt;
+mod diagnose;
 mod driver;
 mod executable;
-mod gpu;
 mod nvrtc;
+mod offline;
+mod peaks;
 mod probe;
 mod stage;
+mod timer;
+mod toolchain;
+mod warm_up;
 
 use std::rc::Rc;
 
-use kernelfleet_ops::Problem;
+use kernelfleet_ops::{Candidate, Problem};
 
 use crate::pack::Plan;
-use crate::rig::{Fault, Identity, Rig, Stage};
-use crate::{Pack, PackKind};
+use crate::rig::{Fault, Identity, Method, Peaks, Rig, Stage};
+use crate::Pack;
+pub use cache::default_cache_dir;
+use check::Checker;
 use compile::Compiler;
-pub use compile::compile_pack;
 pub(crate) use compile::macro_name;
-use gpu::Gpu;
+pub use diagnose::diagnose;
+use driver::Stream;
+pub use offline::{compile_candidates, compile_pack};
+use probe::Card;
 pub(crate) use probe::SPECS;
+pub use probe::visible_units;
 use stage::CudaStage;
+use timer::Timer;
 
 /// What a CUDA pack's `stack` may name.
 pub(crate) const VERSIONS: [&str; 3] = ["driver", "nvrtc", "cublaslt"];
 
 /// Opens the first visible GPU, or says what is missing. Only a disposable process should call this.
-pub fn open_cuda() -> Result<Box<dyn Rig>, Fault> {
+pub fn open_cuda(method: Method) -> Result<Box<dyn Rig>, Fault> {
     let driver = probe::driver().map_err(Fault::failed)?;
-    let card = probe::card()?;
+    let card = probe::card(probe::first()?)?;
     let nvrtc = nvrtc::Nvrtc::open(Some(driver.major)).map_err(Fault::failed)?;
-    let harness = nvrtc.compile(check::HARNESS, &check::HARNESS_HEADERS, &[], card.architecture).map_err(|fault| {
-        Fault::failed(format!("NVRTC {} cannot compile for sm_{}: {fault}", nvrtc.version, card.architecture))
-    })?;
-    let gpu = Rc::new(Gpu::open(&card, &harness)?);
+    let versions = [Some(driver.version), Some(nvrtc.version.clone()), cublaslt::version(driver.major).ok()];
     let identity = Identity {
-        device: card.device,
-        unit: card.unit,
+        device: card.device.clone(),
+        unit: card.unit.clone(),
         simulated: driver.simulated,
-        method: "cold".to_owned(),
-        kinds: vec![PackKind::Cuda],
-        versions: VERSIONS.map(str::to_owned).into_iter().zip([driver.version, nvrtc.version.clone()]).collect(),
+        method: method.name().to_owned(),
+        versions: VERSIONS.into_iter().zip(versions).filter_map(|(name, it)| Some((name.to_owned(), it?))).collect(),
     };
-    Ok(Box::new(CudaRig { identity, gpu, compiler: Rc::new(Compiler::new(nvrtc, card.architecture)) }))
+    let (stream, compiler) = (Stream::open(card.handle)?, Compiler::new(nvrtc, card.architecture));
+    let harness = compiler.own_module(stream, check::HARNESS, &check::HARNESS_HEADERS)?;
+    let checker = Checker::new(stream, harness, card.sm_count)?;
+    let timer = Timer::open(stream, compiler.own_module(stream, timer::SOURCE, &[])?, card.l2_bytes, method)?;
+    Ok(Box::new(CudaRig { identity, card, gpu: Rc::new(Gpu { stream, compiler, checker, timer }) }))
+}
+
+/// What every problem on a GPU shares.
+struct Gpu {
+    stream: Stream,
+    compiler: Compiler,
+    checker: Checker,
+    timer: Timer,
 }
 
 struct CudaRig {
     identity: Identity,
+    card: Card,
     gpu: Rc<Gpu>,
-    compiler: Rc<Compiler>,
 }
 
 impl Rig for CudaRig {
@@ -57,8 +78,20 @@ impl Rig for CudaRig {
         &self.identity
     }
 
+    fn compile(&mut self, pack: &Pack, problem: &Problem, candidates: &[Candidate]) {
+        let Ok(plan) = Plan::new(pack, problem, &self.identity.device) else { return };
+        let programs = candidates.iter().map(|candidate| plan.program(candidate)).chain([plan.reference()]);
+        let steps: Vec<_> = programs.flatten().flat_map(|program| program.steps).collect();
+        self.gpu.compiler.load_ahead(self.gpu.stream, &steps);
+    }
+
+    fn peaks(&mut self) -> Result<Peaks, Fault> {
+        let Gpu { stream, compiler, timer, .. } = &*self.gpu;
+        peaks::probe(*stream, timer, compiler.own_module(*stream, peaks::SOURCE, &[])?, &self.card)
+    }
+
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault> {
         let plan = Plan::new(pack, problem, &self.identity.device)?;
-        Ok(Box::new(CudaStage::new(plan, Rc::clone(&self.gpu), Rc::clone(&self.compiler))?))
+        Ok(Box::new(CudaStage::new(plan, Rc::clone(&self.gpu))?))
     }
 }

@@ -1,6 +1,8 @@
 //! NVRTC, loaded by hand: cudarc does not look for `libnvrtc.so.13`, which is all that a CUDA 13 node may have.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::ptr;
 
 use cudarc::nvrtc::sys::nvrtcProgram;
@@ -18,6 +20,8 @@ type GetBytes = unsafe extern "C" fn(nvrtcProgram, *mut c_char) -> c_int;
 
 pub(super) struct Nvrtc {
     pub version: String,
+    /// Tells apart two libraries of one version, which leaves out the patch level.
+    pub fingerprint: String,
     create: unsafe extern "C" fn(*mut nvrtcProgram, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
     compile: unsafe extern "C" fn(nvrtcProgram, c_int, Strings) -> c_int,
     destroy: unsafe extern "C" fn(*mut nvrtcProgram) -> c_int,
@@ -51,11 +55,11 @@ impl Nvrtc {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: the types are those of nvrtc.h, and the library outlives the pointers.
         unsafe {
-            library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?(
-                &mut major, &mut minor,
-            );
+            let get_version = *library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?;
+            get_version(&mut major, &mut minor);
             Ok(Self {
                 version: format!("{major}.{minor}"),
+                fingerprint: fingerprint(get_version as *const c_void).unwrap_or_default(),
                 create: *library.get("nvrtcCreateProgram")?,
                 compile: *library.get("nvrtcCompileProgram")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
@@ -67,16 +71,9 @@ impl Nvrtc {
         }
     }
 
-    /// Gives a cubin, because PTX from a newer NVRTC is refused by an older driver. `architecture` is 90 for sm_90.
-    pub fn compile(
-        &self,
-        (name, text): Source<'_>,
-        headers: &[Source<'_>],
-        macros: &[String],
-        architecture: u32,
-    ) -> Result<Vec<u8>, Fault> {
-        let standard = [format!("--gpu-architecture=sm_{architecture}"), "--std=c++17".to_owned()];
-        let options = CStrings::new(standard.into_iter().chain(macros.iter().map(|text| format!("-D{text}"))))?;
+    /// Gives a cubin, because PTX from a newer NVRTC is refused by an older driver.
+    pub fn compile(&self, (name, text): Source<'_>, headers: &[Source<'_>], options: &[String]) -> Result<Vec<u8>, Fault> {
+        let options = CStrings::new(options.iter().map(String::as_str))?;
         let main = CStrings::new([text, name])?;
         let header_names = CStrings::new(headers.iter().map(|(name, _)| *name))?;
         let header_texts = CStrings::new(headers.iter().map(|(_, text)| *text))?;
@@ -118,6 +115,18 @@ impl Nvrtc {
         // SAFETY: NVRTC gives a static string for any code.
         Err(Fault::new(Status::CompileError, unsafe { CStr::from_ptr((self.describe)(code)) }.to_string_lossy()))
     }
+}
+
+/// The path, size and age of the library that holds this symbol.
+fn fingerprint(symbol: *const c_void) -> Option<String> {
+    // SAFETY: zeroes are a valid `Dl_info`, and on success its name is a C string that lasts as long as the library.
+    let name = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(symbol, &mut info) != 0 && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    let path = std::fs::canonicalize(OsStr::from_bytes(name.to_bytes())).ok()?;
+    let file = path.metadata().ok()?;
+    Some(format!("{} {} {}", path.display(), file.size(), file.mtime()))
 }
 
 struct CStrings {

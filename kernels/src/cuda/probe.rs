@@ -4,7 +4,7 @@ use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute};
 use kernelfleet_ops::{Device, builtin};
 
-use crate::rig::Fault;
+use crate::rig::{Fault, Unit};
 
 /// The device columns that a CUDA pack's formulas may use.
 pub(crate) const SPECS: [&str; 5] = ["sm_count", "memory_gb", "l2_mb", "shared_bytes_per_block", "compute_capability"];
@@ -56,8 +56,18 @@ pub(super) fn driver() -> Result<Driver, String> {
 }
 
 /// The first GPU that `CUDA_VISIBLE_DEVICES` leaves.
-pub(super) fn card() -> Result<Card, Fault> {
-    let handle = result::device::get(0)?;
+pub(super) fn first() -> Result<sys::CUdevice, Fault> {
+    Ok(result::device::get(0)?)
+}
+
+/// Every GPU that CUDA shows this process, in its order. Opens none of them.
+pub fn visible_units() -> Result<Vec<Unit>, Fault> {
+    driver().map_err(Fault::failed)?;
+    let unit = |index| card(result::device::get(index)?).map(|card| Unit { uuid: card.unit, name: card.device.name });
+    (0..result::device::get_count()?.max(1)).map(unit).collect()
+}
+
+pub(super) fn card(handle: sys::CUdevice) -> Result<Card, Fault> {
     // SAFETY: the handle came from the driver.
     let attribute = |which| unsafe { result::device::get_attribute(handle, which) }.map(i32::unsigned_abs);
     let sm_count = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;

@@ -5,18 +5,15 @@ use std::rc::Rc;
 
 use kernelfleet_ops::{Candidate, Status};
 
-use super::compile::Compiler;
+use super::Gpu;
 use super::driver::Memory;
 use super::executable::Executable;
-use super::gpu::Gpu;
 use crate::pack::{Layout, Plan, Program};
 use crate::rig::{Fault, Stage};
-use crate::tolerance;
 
 pub(super) struct CudaStage {
     plan: Plan,
     gpu: Rc<Gpu>,
-    compiler: Rc<Compiler>,
     /// One for each of the plan's buffers.
     buffers: Vec<Memory>,
     /// The scratch of whichever candidate runs. It moves when a candidate that needs more is loaded.
@@ -27,6 +24,7 @@ pub(super) struct CudaStage {
 
 struct Loaded {
     executable: Executable,
+    steps: usize,
     scratch: Layout,
 }
 
@@ -38,10 +36,10 @@ struct Answer {
 }
 
 impl CudaStage {
-    pub fn new(plan: Plan, gpu: Rc<Gpu>, compiler: Rc<Compiler>) -> Result<Self, Fault> {
+    pub fn new(plan: Plan, gpu: Rc<Gpu>) -> Result<Self, Fault> {
         let buffers = plan.buffers.iter().map(|slot| gpu.stream.allocate(slot.bytes())).collect::<Result<_, _>>()?;
         let workspace = (gpu.stream.allocate(0)?, 0);
-        let mut stage = Self { plan, gpu, compiler, buffers, workspace, answers: Vec::new(), loaded: HashMap::new() };
+        let mut stage = Self { plan, gpu, buffers, workspace, answers: Vec::new(), loaded: HashMap::new() };
         stage.run_reference()?;
         Ok(stage)
     }
@@ -55,19 +53,19 @@ impl CudaStage {
             if !sum_of_squares.is_finite() {
                 return Err(Fault::failed(format!("some of `{}` is unwritten or not finite", slot.name)));
             }
-            let typical_size = tolerance::typical_size(sum_of_squares, slot.length, self.plan.terms);
+            let typical_size = self.plan.typical_size(slot, sum_of_squares);
             self.answers.push(Answer { buffer: index, expected, typical_size });
         }
         Ok(())
     }
 
     fn prepare(&mut self, program: &Program) -> Result<Loaded, Fault> {
-        let executable = Executable::new(program, &self.compiler, self.gpu.stream)?;
+        let executable = Executable::new(program, &self.gpu.compiler, self.gpu.stream)?;
         let scratch = Layout::of(&program.scratch);
         if scratch.bytes > self.workspace.1 {
             self.workspace = (self.gpu.stream.allocate(scratch.bytes)?, scratch.bytes);
         }
-        Ok(Loaded { executable, scratch })
+        Ok(Loaded { executable, steps: program.steps.len(), scratch })
     }
 
     fn loaded(&self, candidate: &Candidate) -> Result<&Loaded, Fault> {
@@ -88,8 +86,9 @@ impl CudaStage {
         if loaded.scratch.bytes > 0 {
             checker.fill_nan(&self.workspace.0)?;
         }
-        loaded.executable.queue(self.gpu.stream, &self.addresses(loaded))?;
-        self.gpu.stream.finish()
+        let queued = loaded.executable.queue(self.gpu.stream, &self.addresses(loaded));
+        // The steps before a refused one still run, and their crash must not be blamed on the next candidate.
+        self.gpu.stream.finish().and(queued)
     }
 }
 
@@ -118,6 +117,6 @@ impl Stage for CudaStage {
     fn time(&mut self, candidate: &Candidate) -> Result<f64, Fault> {
         let loaded = self.loaded(candidate)?;
         let addresses = self.addresses(loaded);
-        self.gpu.time_cold(|| loaded.executable.queue(self.gpu.stream, &addresses))
+        self.gpu.timer.time(loaded.steps, &|| loaded.executable.queue(self.gpu.stream, &addresses))
     }
 }

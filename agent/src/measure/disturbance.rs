@@ -1,0 +1,76 @@
+//! Whether the times of a problem can be trusted, and whether to take them again.
+
+use std::time::Duration;
+
+use kernelfleet_ops::Conditions;
+
+/// The flag on samples taken while the GPU was slowing itself down.
+pub const THROTTLED: &str = "throttled";
+/// The flag on samples taken while another process was on the GPU.
+pub const SHARED: &str = "shared";
+
+/// The wait before each repeat: time for a power cap to lift, and then for a short job to end.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];
+
+/// The state of a unit at one instant.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Look {
+    pub conditions: Conditions,
+    pub throttled: bool,
+}
+
+impl Look {
+    /// The lowest clocks, and the most power, heat and company.
+    pub fn worst(self, other: Self) -> Self {
+        fn either<T>(a: Option<T>, b: Option<T>, pick: fn(T, T) -> T) -> Option<T> {
+            a.into_iter().chain(b).reduce(pick)
+        }
+        let (a, b) = (self.conditions, other.conditions);
+        let conditions = Conditions {
+            sm_clock_mhz: either(a.sm_clock_mhz, b.sm_clock_mhz, f64::min),
+            memory_clock_mhz: either(a.memory_clock_mhz, b.memory_clock_mhz, f64::min),
+            power_w: either(a.power_w, b.power_w, f64::max),
+            temperature_c: either(a.temperature_c, b.temperature_c, f64::max),
+            other_processes: either(a.other_processes, b.other_processes, u32::max),
+        };
+        Self { conditions, throttled: self.throttled || other.throttled }
+    }
+
+    pub fn flags(&self) -> Vec<&'static str> {
+        let causes = [(SHARED, self.conditions.other_processes > Some(0)), (THROTTLED, self.throttled)];
+        causes.into_iter().filter_map(|(flag, applies)| applies.then_some(flag)).collect()
+    }
+}
+
+/// How long to wait before timing a problem again, or `None` to keep its times.
+///
+/// What outlasted the repeats of the `previous` problem is here to stay, and is not waited for again.
+pub(super) fn pause_before_repeat(flags: &[&str], previous: &[&str], repeats: usize) -> Option<Duration> {
+    PAUSES.get(repeats).copied().filter(|_| flags.iter().any(|flag| !previous.contains(flag)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Conditions, Look, SHARED, THROTTLED, pause_before_repeat};
+
+    #[test]
+    fn repeats_are_bounded_and_not_spent_on_a_lasting_disturbance() {
+        let repeats = |flags, previous| (0..).find(|done| pause_before_repeat(flags, previous, *done).is_none());
+        assert_eq!(repeats(&[], &[SHARED]), Some(0));
+        assert_eq!(repeats(&[SHARED], &[]), Some(2));
+        assert_eq!(repeats(&[SHARED], &[SHARED]), Some(0));
+        assert_eq!(repeats(&[SHARED, THROTTLED], &[SHARED]), Some(2));
+    }
+
+    #[test]
+    fn one_bad_look_marks_the_whole_problem() {
+        let look = |clock, others, throttled| Look {
+            conditions: Conditions { sm_clock_mhz: clock, other_processes: others, ..Conditions::default() },
+            throttled,
+        };
+        let calm = look(Some(1900.0), Some(0), false);
+        let worst = calm.worst(look(Some(900.0), Some(1), true)).worst(look(None, None, false));
+        assert_eq!((worst.conditions.sm_clock_mhz, worst.flags()), (Some(900.0), vec![SHARED, THROTTLED]));
+        assert!(calm.flags().is_empty() && Look::default().flags().is_empty());
+    }
+}

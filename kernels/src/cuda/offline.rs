@@ -1,0 +1,83 @@
+//! Compiles a pack with NVRTC alone: no GPU and no driver.
+
+use std::collections::{BTreeMap, HashMap};
+
+use kernelfleet_ops::Device;
+
+use super::compile::Build;
+use super::nvrtc::Nvrtc;
+use super::toolchain::{Toolchain, in_parallel};
+use super::{SPECS, check, peaks, timer};
+use crate::Pack;
+use crate::pack::Plan;
+use crate::rig::Fault;
+
+/// Searched for a way to reach the candidates that no check reaches.
+const DEFAULT_PROBLEMS: usize = 200;
+
+/// A candidate's name, or `(reference)`, and what became of it.
+type Named<T> = (String, Result<T, Fault>);
+
+/// Compiles each candidate, and the reference, with every set of macros that the pack's checks give it.
+///
+/// Fails as a whole only if NVRTC is missing or cannot compile for `architecture`, which is 90 for sm_90.
+pub fn compile_candidates(pack: &Pack, architecture: u32) -> Result<Vec<Named<()>>, Fault> {
+    let toolchain = Toolchain::new(Nvrtc::open(None).map_err(Fault::failed)?, architecture);
+    let unusable = |fault| Fault::failed(format!("{toolchain} does not work: {fault}"));
+    toolchain.cubin(timer::SOURCE, &[], &[]).map_err(unusable)?;
+    Ok(cubins(&toolchain, pack, architecture).into_iter().map(|(name, cubin)| (name, cubin.map(drop))).collect())
+}
+
+/// The same and our own kernels too, failing on the first error. Gives one cubin for each name.
+pub fn compile_pack(pack: &Pack, architecture: u32) -> Result<BTreeMap<String, Vec<u8>>, Fault> {
+    let toolchain = Toolchain::new(Nvrtc::open(None).map_err(Fault::failed)?, architecture);
+    let own = [check::HARNESS, timer::SOURCE, peaks::SOURCE]
+        .map(|source| (format!("({})", source.0), toolchain.cubin(source, &check::HARNESS_HEADERS, &[])));
+    let named = |(name, cubin): Named<Vec<u8>>| match cubin {
+        Ok(cubin) => Ok((name, cubin)),
+        Err(fault) => Err(Fault::new(fault.status, format!("{name}: {fault}"))),
+    };
+    own.into_iter().chain(cubins(&toolchain, pack, architecture)).map(named).collect()
+}
+
+/// For each name, its first error or else its last cubin.
+fn cubins(toolchain: &Toolchain, pack: &Pack, architecture: u32) -> Vec<Named<Vec<u8>>> {
+    let wanted = builds(pack, architecture);
+    let distinct: HashMap<_, _> = wanted.values().flatten().flatten().map(|(build, pack)| (build, pack)).collect();
+    let compiled = in_parallel(distinct, |(build, pack)| build.compile(toolchain, pack));
+    let compiled: HashMap<_, _> = compiled.into_iter().map(|((build, _), cubin)| (build, cubin)).collect();
+    let outcome = |builds: &[Result<(Build, Pack), Fault>]| {
+        builds.iter().try_fold(Vec::new(), |_, it| compiled[&it.as_ref().map_err(Fault::clone)?.0].clone())
+    };
+    wanted.iter().map(|(name, builds)| (name.clone(), outcome(builds))).collect()
+}
+
+type Builds = BTreeMap<String, Vec<Result<(Build, Pack), Fault>>>;
+
+fn builds(pack: &Pack, architecture: u32) -> Builds {
+    // An H100's, so that only the architecture rules a candidate out.
+    let specs = [132.0, 80.0, 50.0, 232_448.0, f64::from(architecture) / 10.0];
+    let device = Device { specs: SPECS.map(str::to_owned).into_iter().zip(specs).collect(), ..Device::default() };
+    let checks = pack.check_problems().into_iter().map(|problem| (problem, true));
+    let others = pack.default_problems(&device).take(DEFAULT_PROBLEMS).map(|problem| (problem, false));
+    let mut wanted = Builds::new();
+    for (problem, is_check) in checks.chain(others) {
+        let plan = Plan::new(pack, &problem, &device);
+        for candidate in pack.candidates_for(&problem, &device).iter().map(Some).chain([None]) {
+            let name = candidate.map_or("(reference)", |candidate| &candidate.name);
+            if !is_check && wanted.contains_key(name) {
+                continue;
+            }
+            let plan = plan.as_ref().map_err(Fault::clone);
+            let builds = wanted.entry(name.to_owned()).or_default();
+            match plan.and_then(|plan| candidate.map_or_else(|| plan.reference(), |it| plan.program(it))) {
+                Ok(program) => {
+                    let steps = program.steps.into_iter().filter(|step| step.source.is_some());
+                    builds.extend(steps.map(|step| Ok((Build::of(&step)?, step.pack))));
+                }
+                Err(fault) => builds.push(Err(fault)),
+            }
+        }
+    }
+    wanted
+}

@@ -1,0 +1,72 @@
+//! NVRTC for one architecture, behind the cache on disk.
+
+use std::fmt;
+use std::sync::Once;
+
+use rayon::prelude::*;
+
+use super::cache::{Cache, Key, default_cache_dir};
+use super::nvrtc::{Nvrtc, Source};
+use crate::rig::Fault;
+
+/// The compiler recurses deeply, and is written for a main thread's stack.
+const STACK_BYTES: usize = 16 << 20;
+/// Each run of the compiler can take some hundreds of megabytes.
+const MAX_THREADS: usize = 16;
+
+pub(super) struct Toolchain {
+    nvrtc: Nvrtc,
+    /// 90 for sm_90.
+    architecture: u32,
+    cache: Option<Cache>,
+    trimmed: Once,
+}
+
+impl Toolchain {
+    pub fn new(nvrtc: Nvrtc, architecture: u32) -> Self {
+        let cache = default_cache_dir().as_deref().map(Cache::new);
+        Self { nvrtc, architecture, cache, trimmed: Once::new() }
+    }
+
+    /// Errors are not kept on disk: one may come from the machine, such as a lack of memory.
+    pub fn cubin(&self, main: Source<'_>, headers: &[Source<'_>], macros: &[String]) -> Result<Vec<u8>, Fault> {
+        let standard = [format!("--gpu-architecture=sm_{}", self.architecture), "--std=c++17".to_owned()];
+        let options: Vec<_> = standard.into_iter().chain(macros.iter().map(|text| format!("-D{text}"))).collect();
+        let Some(cache) = &self.cache else { return self.nvrtc.compile(main, headers, &options) };
+
+        let setting = [&*self.nvrtc.version, &self.nvrtc.fingerprint, &options.join("\0")];
+        let texts = [&main].into_iter().chain(headers).flat_map(|(name, text)| [*name, *text]);
+        let key = Key::of(setting.into_iter().chain(texts));
+        if let Some(cubin) = cache.get(&key) {
+            return Ok(cubin);
+        }
+        let cubin = self.nvrtc.compile(main, headers, &options)?;
+        self.trimmed.call_once(|| cache.trim());
+        cache.put(&key, &cubin);
+        Ok(cubin)
+    }
+}
+
+impl fmt::Display for Toolchain {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "NVRTC {} for sm_{}", self.nvrtc.version, self.architecture)
+    }
+}
+
+/// Each job with its result, from threads that are fit to compile on.
+pub(super) fn in_parallel<T: Send, R: Send>(
+    jobs: impl IntoIterator<Item = T>,
+    run: impl Fn(&T) -> R + Sync,
+) -> Vec<(T, R)> {
+    let jobs = Vec::from_iter(jobs);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS).min(jobs.len());
+    let with_result = |job| {
+        let result = run(&job);
+        (job, result)
+    };
+    let pool = || rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build().ok();
+    match (threads > 1).then(pool).flatten() {
+        Some(pool) => pool.install(|| jobs.into_par_iter().with_max_len(1).map(with_result).collect()),
+        None => jobs.into_iter().map(with_result).collect(),
+    }
+}
