@@ -19,14 +19,14 @@ Result cuMemFree_v2(char* address) {
     return release(address) ? SUCCESS : INVALID_VALUE;
 }
 
-Result cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = free_bytes(), *total = MEMORY_BYTES, state(); }
+Result cuMemGetInfo_v2(size_t* free, size_t* total) { return *free = free_bytes(), *total = total_bytes(), state(); }
 Result cuMemHostAlloc(char** address, size_t bytes, unsigned) { return cuMemAlloc_v2(address, bytes); }
 Result cuMemHostGetDevicePointer_v2(char** device, char* host, unsigned) { return *device = host, state(); }
 
 Result cuMemsetD8Async(char* address, unsigned char byte, size_t bytes, Stream* stream) {
     return enqueue(stream, is_allocated(address, bytes), [=] {
         note("memset " + std::to_string(bytes));
-        return memset(address, byte, bytes), SUCCESS;
+        return is_sparse() ? SUCCESS : (memset(address, byte, bytes), SUCCESS);
     });
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 
+#include "fleet.h"
 #include "machine.h"
 
 namespace stand_in {
@@ -32,16 +33,21 @@ enum Result {
 
 // As floats, a NaN: whatever is computed from memory that nobody wrote fails its check.
 constexpr unsigned char POISON = 0xff;
-constexpr size_t MEMORY_BYTES = size_t{1} << 30;
 constexpr unsigned SHARED_BYTES_OPT_IN = 163 << 10;
 
 // Null when the device is full.
 char* allocate(size_t bytes);
+size_t total_bytes();
 size_t free_bytes();
 bool release(char* address);
 bool is_allocated(const char* address, size_t bytes);
 // Whether the bytes next to each allocation, which no page guards, are as they were.
 bool margins_are_intact();
+
+// For sizes that no host could fill. Memory is zeros that cost nothing until touched, a launch runs only its first
+// and last blocks, and the log says how far into each large allocation they reached.
+inline bool is_sparse() { return setting("STAND_IN_SPARSE", 0); }
+void note_reach();
 
 struct Launch {
     const Kernel* kernel;

@@ -9,8 +9,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "fleet.h"
-
 namespace stand_in {
 namespace {
 
@@ -65,12 +63,6 @@ const char* name_of(Result result) {
 Result state() { return context ? sticky : INVALID_CONTEXT; }
 void stick(Result result) { sticky = result; }
 
-void note(const std::string& line) {
-    static const char* path = getenv("STAND_IN_LOG");
-    static const int log = path ? open(path, O_CREAT | O_WRONLY | O_APPEND | O_CLOEXEC, 0600) : -1;
-    if (path) dprintf(log, "%s\n", line.c_str());
-}
-
 extern "C" {
 
 // The agent looks for this, and marks its samples as simulated.
@@ -87,11 +79,11 @@ Result cuGetErrorString(Result, const char** text) { return *text = "reported by
 
 Result cuDeviceGetCount(int* count) { return *count = visible.size(), check(0); }
 Result cuDeviceGet(int* device, int ordinal) { return *device = ordinal, check(ordinal); }
-Result cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = MEMORY_BYTES, check(device); }
+Result cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = total_bytes(), check(device); }
 
 Result cuDeviceGetName(char* name, int bytes, int device) {
     if (check(device)) return check(device);
-    return strncpy(name, visible[device].is_slice ? "Stand-in GPU MIG 1g.1gb" : "Stand-in GPU", bytes), SUCCESS;
+    return strncpy(name, visible[device].name().c_str(), bytes), SUCCESS;
 }
 
 Result cuDeviceGetUuid_v2(unsigned char* uuid, int device) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <string>
 
 #include "device.h"
 
@@ -19,8 +18,5 @@ Result enqueue(Stream* stream, bool is_valid, Work work);
 // Waits for every stream, or for those that the default stream waits for.
 Result drain_all(bool non_blocking_too);
 Result refuse_if_capturing();
-
-// Adds a line to the file that STAND_IN_LOG names.
-void note(const std::string& line);
 
 }  // namespace stand_in

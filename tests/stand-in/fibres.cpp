@@ -14,6 +14,9 @@ namespace {
 // Not a power of two, or the tops of all stacks would compete for the same lines of the cache.
 constexpr size_t STACK_BYTES = (64 << 10) + 576;
 
+// Enough to touch more than the last page of a buffer, which note_reach cannot see.
+constexpr size_t SPARSE_BLOCKS = 8;
+
 enum class State { READY, AT_BARRIER, AT_COLLECTIVE, DONE };
 
 // What `__builtin_setjmp` saves. `swapcontext` would make a system call at each switch.
@@ -127,7 +130,9 @@ void run_blocks(const Launch& launch) {
     for (unsigned at = 0; at < threads.size(); ++at) {
         threads[at].index = {at % size.x, at / size.x % size.y, at / size.x / size.y};
     }
-    for (size_t at = 0; at < size_t{grid.x} * grid.y * grid.z; ++at) {
+    const size_t blocks = size_t{grid.x} * grid.y * grid.z, at_each_end = is_sparse() ? SPARSE_BLOCKS : blocks;
+    for (size_t at = 0; at < blocks; ++at) {
+        if (at == at_each_end) at = std::max(at, blocks - at_each_end);
         machine.block = {unsigned(at % grid.x), unsigned(at / grid.x % grid.y), unsigned(at / grid.x / grid.y)};
         std::ranges::fill(launch.static_shared, POISON);
         std::fill_n(static_cast<char*>(machine.dynamic_shared), launch.dynamic_shared_bytes, POISON);
@@ -139,6 +144,7 @@ void run_blocks(const Launch& launch) {
 Result run_catching_faults(const Launch& launch) {
     if (sigsetjmp(escape, 1)) return fault_met;
     run_blocks(launch);
+    if (is_sparse()) note_reach();
     return margins_are_intact() ? SUCCESS : ILLEGAL_ADDRESS;
 }
 

@@ -1,6 +1,9 @@
-// The machine that the stand-in pretends to be, which its libcuda and its NVML must agree on.
+// The machine that the stand-in pretends to be, as tests steer it. docs/gpu-checks.md lists the variables.
 #pragma once
 
+#include <fcntl.h>
+
+#include <cstdio>
 #include <cstdlib>
 #include <sstream>
 #include <string>
@@ -20,10 +23,19 @@ inline std::vector<std::string> listed(const char* name, const char* otherwise) 
     return items;
 }
 
+// Adds a line to the file that STAND_IN_LOG names.
+inline void note(const std::string& line) {
+    static const char* path = getenv("STAND_IN_LOG");
+    static const int log = path ? open(path, O_CREAT | O_WRONLY | O_APPEND | O_CLOEXEC, 0600) : -1;
+    if (path) dprintf(log, "%s\n", line.c_str());
+}
+
 // A whole card, or a slice of the one card that is in MIG mode.
 struct Unit {
     int number;
     bool is_slice;
+
+    std::string name() const { return is_slice ? "Stand-in GPU MIG 1g.1gb" : "Stand-in GPU"; }
 
     std::string uuid() const {
         return (is_slice ? "MIG-0" : "GPU-0") + std::to_string(number) + "112233-4455-6677-8899-aabbccddeeff";

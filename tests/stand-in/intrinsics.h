@@ -106,6 +106,7 @@ template <class T> T __ldcs(const T* address) { return *address; }
 template <class T> T __ldcg(const T* address) { return *address; }
 template <class T> void __stcs(T* address, T value) { *address = value; }
 template <class T> void __stcg(T* address, T value) { *address = value; }
+template <class T> void __stwb(T* address, T value) { *address = value; }
 
 // No other thread runs in between, so a plain update is atomic.
 #define STAND_IN_ATOMIC(name, updated)                                   \

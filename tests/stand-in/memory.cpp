@@ -39,20 +39,23 @@ template <class Visit> void each_margin_byte(char* start, const Allocation& allo
 }  // namespace
 
 char* allocate(size_t bytes) {
-    if (bytes > MEMORY_BYTES - used_bytes) return nullptr;
+    if (bytes > total_bytes() - used_bytes) return nullptr;
     const size_t usable = round_up(bytes, getpagesize());
-    void* region = mmap(nullptr, usable + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* region =
+        mmap(nullptr, usable + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (region == MAP_FAILED) return nullptr;
     char* pages = static_cast<char*>(region) + GUARD_BYTES;
     if (mprotect(pages, usable, PROT_READ | PROT_WRITE) != 0) return nullptr;
     char* start = pages + usable - round_up(bytes, ALIGNMENT);
-    std::memset(start, POISON, bytes);
+    if (is_sparse()) madvise(pages, usable, MADV_NOHUGEPAGE);
+    else std::memset(start, POISON, bytes);
     each_margin_byte(start, allocations[start] = {bytes, {pages, usable}}, [](char& byte, char mark) { byte = mark; });
     used_bytes += bytes;
     return start;
 }
 
-size_t free_bytes() { return MEMORY_BYTES - used_bytes; }
+size_t total_bytes() { return size_t{1} << (is_sparse() ? 40 : 30); }
+size_t free_bytes() { return total_bytes() - used_bytes; }
 
 bool release(char* address) {
     const auto node = allocations.extract(address);
@@ -65,6 +68,22 @@ bool is_allocated(const char* address, size_t bytes) {
     return std::ranges::any_of(allocations, [&](const auto& entry) {
         return address >= entry.first && address + bytes <= entry.first + entry.second.bytes;
     });
+}
+
+void note_reach() {
+    constexpr size_t LARGE_BYTES = size_t{1} << 31;
+    const size_t page = getpagesize();
+    for (const auto& [start, allocation] : allocations) {
+        if (allocation.bytes < LARGE_BYTES) continue;
+        // The first and last pages hold the margins.
+        const auto inner = allocation.pages.subspan(page, allocation.pages.size() - 2 * page);
+        static std::vector<unsigned char> touched;
+        touched.resize(inner.size() / page);
+        mincore(inner.data(), inner.size(), touched.data());
+        const auto* last = static_cast<unsigned char*>(memrchr(touched.data(), 1, touched.size()));
+        if (last) note("reach " + std::to_string(double(last - touched.data()) / touched.size()));
+        madvise(inner.data(), inner.size(), MADV_DONTNEED);
+    }
 }
 
 bool margins_are_intact() {

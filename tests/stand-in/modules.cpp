@@ -4,7 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
+#include <map>
 #include <vector>
 
 #include "driver.h"
@@ -52,14 +54,17 @@ Result cuModuleLoadData(void** module, const ImageHeader* image) {
     return *module ? SUCCESS : INVALID_IMAGE;
 }
 
-Result cuModuleUnload(void* module) { return drain_all(true), dlclose(module) ? INVALID_VALUE : state(); }
+Result cuModuleUnload(void*) { return drain_all(true); }
 
 Result cuModuleGetFunction(Function** function, void* module, const char* name) {
     const auto* kernel = static_cast<Kernel*>(dlsym(module, (std::string("stand_in_kernel_") + name).c_str()));
     // Without `extern "C"` the plain name is absent, as it is from a real cubin.
     if (!kernel || !dlsym(module, name)) return NOT_FOUND;
     const auto touch_shared = reinterpret_cast<void* (*)()>(dlsym(module, "stand_in_touch_shared"));
-    return *function = new Function{name, kernel, touch_shared, SHARED_BYTES}, state();
+    // Asking again gives the same function, with its attributes.
+    static std::map<const Kernel*, Function> functions;
+    *function = &functions.try_emplace(kernel, Function{name, kernel, touch_shared, SHARED_BYTES}).first->second;
+    return state();
 }
 
 Result cuFuncSetAttribute(Function* function, int attribute, unsigned value) {
@@ -84,6 +89,7 @@ Result cuLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsi
     return enqueue(stream, is_valid, [=]() mutable {
         std::vector<void*> pointers;
         for (auto& value : values) pointers.push_back(&value);
+        if (std::ranges::count(listed("STAND_IN_SKIP", ""), function->name)) return SUCCESS;
         note("kernel " + function->name);
         const auto shared = thread_local_storage_around(function->touch_shared());
         return run_grid({kernel, shared, {grid_x, grid_y, grid_z}, {x, y, z}, shared_bytes, pointers.data()});

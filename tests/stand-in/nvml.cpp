@@ -1,4 +1,4 @@
-// A stand-in for libnvidia-ml. docs/gpu-checks.md lists the variables that steer it.
+// A stand-in for libnvidia-ml.
 #include <fcntl.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -37,6 +37,29 @@ Result sense(const Unit* unit, unsigned* reading, unsigned first_cards) {
     return unit->is_slice ? NOT_SUPPORTED : (*reading = first_cards + unit->number, SUCCESS);
 }
 
+std::vector<Unit*> those(bool slices) {
+    std::vector<Unit*> chosen;
+    for (Unit& unit : units) {
+        if (unit.is_slice == slices) chosen.push_back(&unit);
+    }
+    return chosen;
+}
+
+// NVML's order is not CUDA's, and it ignores CUDA_VISIBLE_DEVICES.
+std::vector<Unit*> cards() {
+    std::vector<Unit*> cards = those(false);
+    if (!those(true).empty()) cards.push_back(&sliced_card);
+    return {cards.rbegin(), cards.rend()};
+}
+
+Result pick(const std::vector<Unit*>& among, unsigned index, Unit** found) {
+    return index < among.size() ? *found = among[index], SUCCESS : NOT_FOUND;
+}
+
+Result copy(const std::string& from, char* to, unsigned bytes) {
+    return from.size() < bytes ? strcpy(to, from.c_str()), SUCCESS : TOO_SMALL;
+}
+
 std::vector<unsigned> processes_on(const Unit* unit) {
     std::vector<unsigned> pids;
     for (long at = 0; at < disturbance("STAND_IN_STRANGERS"); ++at) pids.push_back(FIRST_STRANGER + at);
@@ -59,9 +82,21 @@ extern "C" {
 
 Result nvmlInit_v2() { return setting("STAND_IN_NO_NVML", 0) ? NO_DRIVER : SUCCESS; }
 Result nvmlShutdown() { return SUCCESS; }
-Result nvmlSystemGetDriverVersion(char* text, unsigned bytes) { return strncpy(text, "0.0.1", bytes), SUCCESS; }
+Result nvmlSystemGetDriverVersion(char* text, unsigned bytes) { return copy("0.0.1", text, bytes); }
 
-// There is no lookup by index: NVML's order is not CUDA's, and it ignores CUDA_VISIBLE_DEVICES.
+Result nvmlDeviceGetCount_v2(unsigned* count) { return *count = cards().size(), SUCCESS; }
+Result nvmlDeviceGetHandleByIndex_v2(unsigned index, Unit** found) { return pick(cards(), index, found); }
+Result nvmlDeviceGetUUID(Unit* unit, char* text, unsigned bytes) { return copy(unit->uuid(), text, bytes); }
+Result nvmlDeviceGetName(Unit* unit, char* text, unsigned bytes) { return copy(unit->name(), text, bytes); }
+
+Result nvmlDeviceGetMaxMigDeviceCount(Unit* card, unsigned* count) {
+    return *count = card == &sliced_card ? 7 : 0, SUCCESS;
+}
+
+Result nvmlDeviceGetMigDeviceHandleByIndex(Unit* card, unsigned index, Unit** found) {
+    return card == &sliced_card ? pick(those(true), index, found) : NOT_SUPPORTED;
+}
+
 Result nvmlDeviceGetHandleByUUID(const char* uuid, Unit** found) {
     for (Unit& unit : units) {
         if (unit.uuid() == uuid) return *found = &unit, SUCCESS;
@@ -76,6 +111,11 @@ Result nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Unit* slice, Unit** card) {
 Result nvmlDeviceGetClockInfo(Unit* unit, int clock, unsigned* megahertz) {
     constexpr int MEMORY_CLOCK = 2;
     return sense(unit, megahertz, clock == MEMORY_CLOCK ? 1200 : 1400);
+}
+
+Result nvmlDeviceGetMaxClockInfo(Unit* unit, int clock, unsigned* megahertz) {
+    const Result result = nvmlDeviceGetClockInfo(unit, clock, megahertz);
+    return *megahertz += setting("STAND_IN_LOST_MHZ", 0), result;
 }
 
 Result nvmlDeviceGetPowerUsage(Unit* unit, unsigned* milliwatts) { return sense(unit, milliwatts, 250'000); }
@@ -97,6 +137,4 @@ Result nvmlDeviceGetComputeRunningProcesses_v3(Unit* unit, unsigned* count, Proc
     for (size_t at = 0; fits && at < pids.size(); ++at) processes[at] = {pids[at], 1 << 20, ~0u, ~0u};
     return fits ? SUCCESS : TOO_SMALL;
 }
-
-Result nvmlDeviceGetGraphicsRunningProcesses_v3(Unit*, unsigned* count, Process*) { return *count = 0, SUCCESS; }
 }

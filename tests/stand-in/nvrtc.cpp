@@ -71,7 +71,7 @@ bool build(const std::string& source, const fs::path& folder) {
     // The sanitiser turns a misaligned access, on which a GPU faults, into an illegal instruction.
     std::vector<std::string> command = {
         "g++", "-shared", "-fPIC", "-pipe", "-O1", "-std=c++17", "-fno-strict-aliasing", "-fno-exceptions", "-w",
-        "-fno-math-errno", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-fno-gnu-unique",
+        "-fwrapv", "-fno-math-errno", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-fno-gnu-unique",
         "-Wl,-Bsymbolic", "-nostdlib", "-include", home / "prelude.h", folder / "kernel.cpp", "-o", library};
 #ifdef __x86_64__
     if (__builtin_cpu_supports("fma")) command.push_back("-mfma");
@@ -91,9 +91,6 @@ Result copy_out(char* to, const std::string& from, size_t bytes) {
 }  // namespace
 
 extern "C" {
-
-// Keeps these builds apart from real ones in kernelfleet's cache.
-int kernelfleet_stand_in = 1;
 
 Result nvrtcVersion(int* major, int* minor) { return *major = 12, *minor = 0, SUCCESS; }
 

@@ -150,7 +150,8 @@ impl Stream {
         unsafe {
             result::stream::begin_capture(self.0, sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
             let queued = queue();
-            let graph = result::stream::end_capture(self.0).map_err(|error| queued.clone().err().unwrap_or(error.into()))?;
+            let graph =
+                result::stream::end_capture(self.0).map_err(|error| queued.clone().err().unwrap_or(error.into()))?;
             let mut executable = ptr::null_mut();
             let made = queued.and_then(|()| Ok(sys::cuGraphInstantiateWithFlags(&mut executable, graph, 0).result()?));
             let _ = result::graph::destroy(graph);

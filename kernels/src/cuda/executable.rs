@@ -1,6 +1,7 @@
 //! A program with its functions loaded, ready to be queued on any buffers.
 
 use super::compile::Compiler;
+use super::cublaslt::{self, Matmul};
 use super::driver::{Function, Stream, Value};
 use crate::pack::{Argument, Geometry, Program, Step};
 use crate::rig::Fault;
@@ -9,6 +10,7 @@ pub(crate) struct Executable(Vec<Launch>);
 
 enum Launch {
     Kernel { function: Function, geometry: Geometry, arguments: Vec<Argument> },
+    Cublaslt(Box<Matmul>),
 }
 
 impl Executable {
@@ -18,6 +20,7 @@ impl Executable {
                 let function = compiler.function(stream, step)?;
                 Ok(Launch::Kernel { function, geometry: step.geometry, arguments: step.arguments.clone() })
             }
+            None if step.entry == cublaslt::ENTRY => Ok(Launch::Cublaslt(Box::new(Matmul::new(step)?))),
             None => Err(Fault::failed(format!("`{}` is not compiled in", step.entry))),
         };
         program.steps.iter().map(launch).collect::<Result<_, _>>().map(Self)
@@ -37,6 +40,7 @@ impl Executable {
             Launch::Kernel { function, geometry, arguments } => {
                 stream.launch(*function, *geometry, &arguments.iter().map(value).collect::<Vec<_>>())
             }
+            Launch::Cublaslt(matmul) => matmul.queue(stream.0, addresses),
         })
     }
 }
