@@ -1,5 +1,5 @@
 // For few rows, where reading B is the whole cost. A block takes the dot products of a few rows of A with a few lines
-// of B. Neighbouring threads take neighbouring slices, and a thread starts the loads of every line before it decodes one.
+// of B. Neighbouring threads take neighbouring slices, and a thread loads from every line before it decodes any.
 #include "slices.cuh"
 
 constexpr int WARP = 32;
@@ -43,7 +43,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, THREADS_PER_SM / THREADS)
     const long long first_row = (long long)(blockIdx.x % groups) * PARAM_ROWS;
     const long long first_column = (long long)(blockIdx.x / groups % strips) * PARAM_COLUMNS;
     const long long matrix = blockIdx.x / groups / strips;
-    const int rows = min(m - first_row, (long long)PARAM_ROWS), columns = min(n - first_column, (long long)PARAM_COLUMNS);
+    const int rows = min(m - first_row, (long long)PARAM_ROWS);
+    const int columns = min(n - first_column, (long long)PARAM_COLUMNS);
     const unsigned slices = k / SLICE;
     a += (matrix * m + first_row) * k;
 

@@ -36,7 +36,9 @@ struct q4_k {
     GroupScales scales;
     unsigned char nibbles[4][32];
 
-    __device__ float weight(int i) const { return scales.apply(i / 32, nibbles[i / 64][i % 32] >> i / 32 % 2 * 4 & 15); }
+    __device__ float weight(int i) const {
+        return scales.apply(i / 32, nibbles[i / 64][i % 32] >> i / 32 % 2 * 4 & 15);
+    }
 };
 
 struct q5_k {
@@ -87,5 +89,6 @@ extern "C" __global__ void reference(const LABEL_DTYPE* a, const Block* b, LABEL
         total += run;
         __syncthreads();
     }
-    if (row < m && first_column + x < n) c[(matrix * m + row) * n + first_column + x] = narrow<LABEL_DTYPE>((float)total);
+    const long long column = first_column + x;
+    if (row < m && column < n) c[(matrix * m + row) * n + column] = narrow<LABEL_DTYPE>((float)total);
 }

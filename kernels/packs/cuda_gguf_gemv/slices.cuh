@@ -40,17 +40,23 @@ __device__ __forceinline__ Bytes load_at_even_address(Address at) {
 
 // Moves BITS bits of each byte from bit `from` to bit `to`, and clears the others.
 template <int BITS> __device__ __forceinline__ unsigned field(unsigned word, int from, int to) {
-    return (from > to ? word >> (from - to) : word << (to - from)) & 0x01010101u * ((1 << BITS) - 1 << to);
+    return (from > to ? word >> (from - to) : word << (to - from)) & 0x01010101u * (((1 << BITS) - 1) << to);
 }
 
-// Converting an integer runs at an eighth of the speed of a multiply-add, too slow to keep up with memory. So a quant
-// q of BITS bits is spliced into the top of a mantissa, which gives the float 2^BITS + q, and the run's offset takes
-// 2^BITS away again. `quants` holds four, each just below the top bit of its byte.
-template <int BITS> __device__ __forceinline__ void splice(float* levels, unsigned quants) {
-    constexpr unsigned EXPONENT = 127 + BITS;
-    const unsigned bytes = quants | EXPONENT % 2 * 0x80808080u;
+// The run whose weights are `step * q - zero`. Each q has BITS bits, just below the top bit of its byte.
+//
+// Converting an integer runs at an eighth of the speed of a multiply-add, too slow to keep up with memory. So q is
+// spliced into the top of the mantissa of 2.0 instead, which gives the level 2 + q / 2^(BITS - 1).
+template <int BITS> __device__ __forceinline__ Run splice(const Bytes& quants, float step, float zero) {
+    constexpr unsigned TWO = 0x40000000;
+    Run run;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) levels[i] = __uint_as_float(__byte_perm(bytes, EXPONENT / 2, 0x4055 | i << 8));
+    for (int i = 0; i < RUN; ++i) {
+        run.levels[i] = __uint_as_float(__byte_perm(quants.words[i / 4], TWO, 0x7044 | i % 4 << 8));
+    }
+    run.scale = step * (1 << (BITS - 1));
+    run.offset = 2 * run.scale + zero;
+    return run;
 }
 
 // 32 weights in 18 bytes: d (f16), then 16 bytes of nibbles. A weight is d (q - 8).
@@ -69,12 +75,10 @@ struct q4_0 {
     }
 
     __device__ __forceinline__ Run run(unsigned, int half) const {
-        Run run;
+        Bytes bits;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) splice<4>(run.levels + 4 * i, field<4>(quants.words[i], 4 * half, 3));
-        run.scale = widen(d);
-        run.offset = (16 + 8) * run.scale;
-        return run;
+        for (int i = 0; i < 4; ++i) bits.words[i] = field<4>(quants.words[i], 4 * half, 3);
+        return splice<4>(bits, widen(d), 8 * widen(d));
     }
 };
 
@@ -101,8 +105,8 @@ struct q8_0 {
         Run run;
 #pragma unroll
         for (int i = 0; i < RUN; ++i) {
-            const unsigned spliced = __byte_perm(quants[half].words[i / 4] ^ 0x80808080u, TWO_TO_THE_23, 0x7440 | i % 4);
-            run.levels[i] = __uint_as_float(spliced) - ((1 << 23) + 128);
+            const unsigned plus_128 = quants[half].words[i / 4] ^ 0x80808080u;
+            run.levels[i] = __uint_as_float(__byte_perm(plus_128, TWO_TO_THE_23, 0x7440 | i % 4)) - ((1 << 23) + 128);
         }
         run.scale = widen(d);
         run.offset = 0;
@@ -131,26 +135,23 @@ template <int BITS> struct KQuant {
     }
 
     __device__ __forceinline__ Run run(unsigned slice, int half) const {
-        const int group = (slice & 6) + half;
-        Run run;
+        const unsigned group = (slice & 6) | half;
+        Bytes bits;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            unsigned bits = field<4>(quants.words[i], 4 * half, 7 - BITS);
-            if (BITS == 5) bits |= field<1>(fifth_bits.words[i] >> (slice & 6), half, 6);
-            splice<BITS>(run.levels + 4 * i, bits);
+            bits.words[i] = field<4>(quants.words[i], 4 * half, 7 - BITS);
+            if (BITS == 5) bits.words[i] |= field<1>(fifth_bits.words[i] >> (slice & 6), half, 6);
         }
-        run.scale = widen(f16{(unsigned short)head.words[0]}) * six_bits(1, slice, group);
-        run.offset = widen(f16{(unsigned short)(head.words[0] >> 16)}) * six_bits(2, slice, group);
-        run.offset += (1 << BITS) * run.scale;
-        return run;
+        const f16 d = {(unsigned short)head.words[0]}, dmin = {(unsigned short)(head.words[0] >> 16)};
+        return splice<BITS>(bits, widen(d) * six_bits(1, group), widen(dmin) * six_bits(2, group));
     }
 
     // Word 1 has the scales of groups 0 to 3, and word 2 their minimums. Those of groups 4 to 7 take a nibble from
     // word 3, and the two bits that are left in each byte of the same word.
-    __device__ __forceinline__ float six_bits(int word, unsigned slice, int group) const {
+    __device__ __forceinline__ float six_bits(int word, unsigned group) const {
         const unsigned early = field<6>(head.words[word], 0, 0);
         const unsigned late = field<4>(head.words[3], 4 * (word - 1), 0) | field<2>(head.words[word], 6, 4);
-        return __byte_perm(slice & 4 ? late : early, 0, 0x4440 | group % 4);
+        return __byte_perm(group & 4 ? late : early, 0, 0x4440 | group % 4);
     }
 };
 
@@ -182,15 +183,14 @@ struct q6_k {
     }
 
     __device__ __forceinline__ Run run(unsigned slice, int half) const {
-        Run run;
+        Bytes bits;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const unsigned upper = field<2>(upper_bits.words[i] >> (slice & 2), 4 * half, 5);
-            splice<6>(run.levels + 4 * i, field<4>(nibbles.words[i], 4 * half, 1) | upper);
+            bits.words[i] = field<4>(nibbles.words[i], 4 * half, 1) | upper;
         }
-        run.scale = widen(d) * scales[half];
-        run.offset = (64 + 32) * run.scale;
-        return run;
+        const float step = widen(d) * scales[half];
+        return splice<6>(bits, step, 32 * step);
     }
 };
 

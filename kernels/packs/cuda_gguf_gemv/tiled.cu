@@ -7,7 +7,7 @@ constexpr int THREADS = SIDE * SIDE;
 constexpr int PATCH_M = PARAM_BLOCK_M / SIDE;
 constexpr int QUAD = 4;
 constexpr int QUADS_N = PARAM_BLOCK_N / QUAD / SIDE;
-static_assert(2 * PARAM_BLOCK_N == THREADS && PARAM_BLOCK_M <= PARAM_BLOCK_N, "a thread stages at most one run of each");
+static_assert(2 * PARAM_BLOCK_N == THREADS && PARAM_BLOCK_M <= PARAM_BLOCK_N, "a thread stages one run of each");
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2)
     tiled(const Element* __restrict__ a, const unsigned char* __restrict__ b, Element* __restrict__ c, long long m,

@@ -65,7 +65,7 @@ template <class Stored, Side SIDE, bool K_MAJOR, int LINES, int STEPS, int THREA
     __device__ __forceinline__ bool is_aligned() const { return stride % CHUNK == 0; }
 
     __device__ __forceinline__ const Stored* source(int pass) const {
-        return (const Stored*)((const char*)from + (unsigned long long)stride * (pass * ROWS_PER_PASS * sizeof(Stored)));
+        return (const Stored*)((const char*)from + stride * (pass * ROWS_PER_PASS * sizeof(Stored)));
     }
 
     // The permutation only flips bits, so it can be applied to the thread's row and to the pass's separately.
