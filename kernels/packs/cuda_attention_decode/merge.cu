@@ -6,6 +6,8 @@
 using Element = LABEL_DTYPE;
 
 constexpr int MAX_WARPS = 16, PER_LANE = 4, COLUMNS = PER_LANE * WARP;
+// Splits that a warp has in flight.
+constexpr int BATCH = 4;
 
 extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP)
     merge(const float* __restrict__ partials, Element* __restrict__ out, int splits, int head_dim) {
@@ -21,15 +23,17 @@ extern "C" __global__ void __launch_bounds__(MAX_WARPS * WARP)
     max = BlockTeam::reduce<Max>(max);
 
     float total = 0, sums[PER_LANE] = {};
-#pragma unroll 4
-    for (int split = warp; split < splits; split += warps) {
-        const float* from = partial(split);
-        const float weight = fast_exp(from[head_dim] - max);
-        total += weight * from[head_dim + 1];
+    for (int first = warp * BATCH; first < splits; first += warps * BATCH) {
+        // Splits and columns past the end repeat the last one, which keeps branches out from between the loads.
 #pragma unroll
-        for (int each = 0; each < PER_LANE; ++each) {
-            // Columns past the end repeat the last one, which keeps branches out from between the loads.
-            sums[each] += weight * from[min(first_column + each * WARP + lane, head_dim - 1)];
+        for (int turn = 0; turn < BATCH; ++turn) {
+            const float* from = partial(min(first + turn, splits - 1));
+            const float weight = fast_exp(from[head_dim] - max) * (first + turn < splits);
+            total += weight * from[head_dim + 1];
+#pragma unroll
+            for (int each = 0; each < PER_LANE; ++each) {
+                sums[each] += weight * from[min(first_column + each * WARP + lane, head_dim - 1)];
+            }
         }
     }
 #pragma unroll

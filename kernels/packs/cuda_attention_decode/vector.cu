@@ -9,7 +9,7 @@ constexpr int BATCH = 8 / sizeof(Cached);
 
 template <int LANES>
 __device__ __forceinline__ void attend(const Element* q, const Cached* k, const Cached* v, const Split<HEADS>& split) {
-    constexpr int TEAMS = WARP / LANES;
+    constexpr int TEAMS = WARP / LANES, STEP = BATCH * TEAMS;
     const int team = threadIdx.x / LANES, column = threadIdx.x % LANES * COUNT;
     // Spare lanes, heads and keys repeat a real one and count for nothing, so that no load needs a branch.
     const bool has_columns = column < split.head_dim;
@@ -25,14 +25,18 @@ __device__ __forceinline__ void attend(const Element* q, const Cached* k, const 
         max[head] = LOWEST;
     }
 
-    for (int first = 0; first < split.key_count; first += BATCH * TEAMS) {
-        Chunk<Cached, COUNT> keys[BATCH], values[BATCH];
+    // The next keys are asked for as soon as these are scored, and likewise the values, so loads are always in flight.
+    Chunk<Cached, COUNT> keys[BATCH], values[BATCH];
+    const auto fetch = [&](Chunk<Cached, COUNT>* to, const Cached* from, int first) {
 #pragma unroll
         for (int turn = 0; turn < BATCH; ++turn) {
-            const long long at = min(first + turn * TEAMS + team, split.key_count - 1) * split.kv_stride + read_column;
-            keys[turn] = load<COUNT>(k + at);
-            values[turn] = load<COUNT>(v + at);
+            const int key = min(first + turn * TEAMS + team, split.key_count - 1);
+            to[turn] = load<COUNT>(from + key * split.kv_stride + read_column);
         }
+    };
+    fetch(keys, k, 0);
+    fetch(values, v, 0);
+    for (int first = 0; first < split.key_count; first += STEP) {
         float weights[HEADS][BATCH];
 #pragma unroll
         for (int turn = 0; turn < BATCH; ++turn) {
@@ -45,6 +49,7 @@ __device__ __forceinline__ void attend(const Element* q, const Cached* k, const 
                 weights[head][turn] = first + turn * TEAMS + team < split.key_count ? dot : minus_infinity();
             }
         }
+        if (first + STEP < split.key_count) fetch(keys, k, first + STEP);
 #pragma unroll
         for (int head = 0; head < HEADS; ++head) {
             const float decay = raise_and_weigh(weights[head], max[head], total[head]);
@@ -59,6 +64,7 @@ __device__ __forceinline__ void attend(const Element* q, const Cached* k, const 
                 for (int at = 0; at < COUNT; ++at) sums[head][at] += weights[head][turn] * values[turn][at];
             }
         }
+        if (first + STEP < split.key_count) fetch(values, v, first + STEP);
     }
 
 #pragma unroll

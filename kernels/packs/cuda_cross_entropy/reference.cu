@@ -8,9 +8,9 @@ extern "C" __global__ void reference(const Element* logits, const int* targets, 
     const auto logit = [&](long long at) { return (double)widen(logits[start + at]); };
     const double max = max_of(vocab, logit);
     const double log_sum = max + log(sum_of(vocab, [&](long long at) { return exp(logit(at) - max); }));
+    const int target = targets[token];
     for (long long at = threadIdx.x; at < vocab; at += REFERENCE_THREADS) {
-        const bool is_target = at == targets[token];
-        grad[start + at] = narrow<Element>(exp(logit(at) - log_sum) - is_target);
-        if (is_target) loss[token] = log_sum - logit(at);
+        grad[start + at] = narrow<Element>(exp(logit(at) - log_sum) - (at == target));
     }
+    if (threadIdx.x == 0) loss[token] = log_sum - (target >= 0 && target < vocab ? logit(target) : log(0.0));
 }

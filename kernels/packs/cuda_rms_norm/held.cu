@@ -13,17 +13,18 @@ extern "C" __global__ void __launch_bounds__(1024)
     const int columns = Team::row() < tokens ? hidden : 0;
     const long long start = Team::row() * hidden;
 
-    // The weights come now too, or their latency would follow the reduction's.
+    // The weights are asked for before the reduction, which hides their latency.
     Chunk<Element> values[CHUNKS], weights[CHUNKS];
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
         const int column = first + chunk * stride;
-        values[chunk] = column < columns ? load<COUNT>(x + start + column) : Chunk<Element>{};
-        weights[chunk] = column < columns ? load<COUNT>(weight + column) : Chunk<Element>{};
+        if (column < columns) values[chunk] = load<COUNT>(x + start + column);
+        if (column < columns) weights[chunk] = load<COUNT>(weight + column);
     }
     float squares = 0;
 #pragma unroll
     for (int chunk = 0; chunk < CHUNKS; ++chunk) {
+        if (first + chunk * stride >= columns) continue;
 #pragma unroll
         for (int at = 0; at < COUNT; ++at) squares += values[chunk][at] * values[chunk][at];
     }
