@@ -1,13 +1,16 @@
 //! One module for each command.
 
 mod agent;
+mod bench;
 mod calibrate;
 mod campaign;
 mod coordinator;
 mod corpus;
+mod doctor;
 mod eval;
 mod gate;
 mod import;
+mod pack;
 mod predict;
 mod report;
 mod run;
@@ -24,6 +27,12 @@ use crate::failure::Outcome;
 pub enum Command {
     /// Measure, train and evaluate on this machine, in one go
     Run(run::Args),
+    /// Time each candidate of an op on this machine; exits 3 if over a budget
+    Bench(bench::Args),
+    /// Say what this machine has, what it lacks, and how to fix that
+    Doctor(doctor::Args),
+    /// Start, check and list packs of kernels
+    Pack(pack::Args),
     /// Add measurements from files to a corpus
     Import(import::Args),
     /// Look into a corpus
@@ -58,6 +67,9 @@ impl Command {
     pub fn run(self) -> Outcome {
         match self {
             Self::Run(args) => args.run(),
+            Self::Bench(args) => args.run(),
+            Self::Doctor(args) => args.run(),
+            Self::Pack(args) => args.run(),
             Self::Import(args) => args.run(),
             Self::Corpus(args) => args.run(),
             Self::Train(args) => args.run(),

@@ -1,0 +1,1 @@
+../../../../helper/src/lib.rs
