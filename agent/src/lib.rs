@@ -18,4 +18,5 @@ pub use daemon::Agent;
 pub use error::AgentError;
 pub use options::Options;
 pub use process::{Stop, start_logging};
+pub use refusal::why_nothing_runs;
 pub use spool::{Spool, SpoolError};

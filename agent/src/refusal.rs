@@ -9,7 +9,7 @@ use crate::measure::Inventory;
 /// Kernels mostly share their reasons, and a few show the kind.
 const MAX_REASONS: usize = 3;
 
-pub(crate) fn why_nothing_runs(item: &WorkItem, inventory: &Inventory) -> String {
+pub fn why_nothing_runs(item: &WorkItem, inventory: &Inventory) -> String {
     let problem = &item.problem;
     let reason = |kernel: &KernelSpace| {
         let op = inventory.ops.iter().find(|op| op.name == problem.op)?;

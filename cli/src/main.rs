@@ -2,8 +2,10 @@
 
 mod commands;
 mod failure;
+mod hardware;
 mod inputs;
 mod output;
+mod progress;
 mod samples;
 mod weight_file;
 

@@ -98,7 +98,7 @@ fn folder_of(path: &Path) -> &Path {
 pub struct DeviceSpecs(Vec<Device>);
 
 impl DeviceSpecs {
-    pub fn read(table: Option<&PathBuf>) -> Outcome<Self> {
+    fn read(table: Option<&PathBuf>) -> Outcome<Self> {
         table.map_or(Ok(Vec::new()), |path| read_devices(path)).map(Self).or_bad_input()
     }
 

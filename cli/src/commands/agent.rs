@@ -1,6 +1,7 @@
-use kernelfleet_agent::{AgentError, Options};
+use kernelfleet_agent::Options;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
+use crate::hardware::agent_failure;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -11,12 +12,5 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         self.options.run().map_err(agent_failure)
-    }
-}
-
-pub(super) fn agent_failure(error: impl Into<AgentError>) -> Failure {
-    match error.into() {
-        error if error.is_bad_input() => Failure::BadInput(error.into()),
-        error => Failure::Failed(error.into()),
     }
 }

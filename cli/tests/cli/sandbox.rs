@@ -34,6 +34,7 @@ impl Sandbox {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_kernelfleet"));
         command.args(line.split_whitespace()).current_dir(self.folder.path());
+        command.env("KERNELFLEET_CACHE_DIR", self.path("cache"));
         command
     }
 

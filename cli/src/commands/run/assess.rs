@@ -4,10 +4,10 @@ use std::path::Path;
 
 use kernelfleet_corpus::Corpus;
 use kernelfleet_selector::Basis;
-use kernelfleet_trainer::{Contest, Filter, Problems, Summary, TrainOptions, evaluate, summarise};
+use kernelfleet_trainer::{Contest, Filter, Problems, Summary, Tables, TrainOptions, evaluate, summarise};
 
 use crate::commands::train::train_and_save;
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::output::{TextTable, print_json, print_line, shell_word};
 use crate::samples::read_tables;
 use crate::weight_file::load_weights;
@@ -20,19 +20,24 @@ pub struct Assessment<'a> {
     pub weights: &'a Path,
     pub op: &'a str,
     pub device: &'a str,
+    pub allowed_flags: &'a [String],
     pub json: bool,
 }
 
 impl Assessment<'_> {
     pub fn train_and_print(&self) -> Outcome {
-        let here = Filter { ops: vec![self.op.to_owned()], devices: vec![self.device.to_owned()], ..Filter::default() };
+        let all = Filter { allowed_flags: self.allowed_flags.to_vec(), ..Filter::default() };
+        let here = Filter { ops: vec![self.op.to_owned()], devices: vec![self.device.to_owned()], ..all.clone() };
         let holding_out = |filter| Filter { holdout: HOLDOUT, ..filter };
-        let filters = [holding_out(Filter::default()), holding_out(here.clone()), here];
+        let filters = [holding_out(all.clone()), holding_out(here.clone()), here];
         let [mut training, training_here, tables] = read_tables(self.corpus, filters)?;
+        if !tables.has_times() {
+            return Err(self.nothing_usable(&tables));
+        }
         let mut holdout = HOLDOUT;
         if !training_here.has_times() {
             // So few shapes were measured that all of them fell into the held-out share.
-            ([training], holdout) = (read_tables(self.corpus, [Filter::default()])?, 0.0);
+            ([training], holdout) = (read_tables(self.corpus, [all])?, 0.0);
         }
         train_and_save(&training, &TrainOptions::default(), self.weights)?;
 
@@ -54,6 +59,18 @@ impl Assessment<'_> {
             ["", "Next, try:", &format!("  {next}")].into_iter().try_for_each(print_line)?;
         }
         Ok(())
+    }
+
+    fn nothing_usable(&self, tables: &Tables) -> Failure {
+        let Self { op, device, .. } = self;
+        let flags = Vec::from_iter(tables.left_out.keys().filter_map(|reason| reason.strip_prefix("flagged ")));
+        let options = Vec::from_iter(flags.iter().map(|flag| format!("--allow-flag {}", shell_word(flag)))).join(" ");
+        Failure::bad_input(match flags.join(" or ") {
+            flags if flags.is_empty() => {
+                format!("every candidate of {op} failed on {device}; `kernelfleet bench` shows the causes")
+            }
+            flags => format!("every time of {op} on {device} is flagged {flags}; to train on them, add {options}"),
+        })
     }
 
     fn select_command(&self, contest: &Contest) -> String {

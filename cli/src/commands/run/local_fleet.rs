@@ -12,9 +12,9 @@ use kernelfleet_proto::{message, v1};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use super::progress::Progress;
-use crate::commands::agent::agent_failure;
 use crate::failure::Outcome;
+use crate::hardware::agent_failure;
+use crate::progress::Progress;
 
 pub struct LocalFleet<'a> {
     pub runtime: &'a Runtime,

@@ -3,20 +3,18 @@
 mod assess;
 mod local_fleet;
 mod plan;
-mod progress;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use kernelfleet_agent::measure::{Backend, Bench, BenchOptions};
-use kernelfleet_agent::{Spool, Stop, start_logging};
+use kernelfleet_agent::{Spool, Stop};
 use kernelfleet_corpus::Corpus;
 use tokio::runtime::Runtime;
 
-use super::agent::agent_failure;
 use super::campaign::describe;
 use crate::failure::{Failure, Outcome};
+use crate::hardware::{HardwareArgs, agent_failure, start_bench};
 use crate::inputs::{OrCorpusFailure, parse_budget};
 use crate::output::{note, shell_word};
 use assess::Assessment;
@@ -25,9 +23,8 @@ use plan::Plan;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The hardware to measure on
-    #[arg(long, value_enum, default_value = "auto")]
-    backend: Backend,
+    #[command(flatten)]
+    hardware: HardwareArgs,
     /// How long to measure, such as 90s or 10m; training comes on top
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_budget)]
     budget: Duration,
@@ -37,12 +34,12 @@ pub struct Args {
     /// The op to measure [default: that of the first --pack, or else matmul]
     #[arg(long, value_name = "NAME|FILE.toml")]
     op: Option<String>,
-    /// A folder with a pack to measure besides the built-in ones; repeat for several
-    #[arg(long = "pack", value_name = "DIR")]
-    packs: Vec<PathBuf>,
     /// A table of problems to measure, in order, instead of the packs' own
     #[arg(long, value_name = "TABLE")]
     shapes: Option<PathBuf>,
+    /// Also train on samples that carry this flag, such as `shared`; flagged samples are otherwise left out
+    #[arg(long = "allow-flag", value_name = "FLAG")]
+    allowed_flags: Vec<String>,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -53,12 +50,9 @@ impl Args {
         if self.out.contains("://") {
             return Err(Failure::bad_input(format!("--out must be a folder, but is `{}`", self.out)));
         }
-        start_logging(true);
         let out = Path::new(&self.out);
         let (store, weights) = (out.join("corpus").display().to_string(), out.join("weights.safetensors"));
-        let (pack_dirs, worker_program) = (self.packs.clone(), std::env::current_exe()?);
-        let options = BenchOptions { backend: self.backend, pack_dirs, ..BenchOptions::new(worker_program) };
-        let mut bench = Bench::start(options).map_err(agent_failure)?;
+        let mut bench = start_bench(self.hardware.options()?)?;
         let plan = Plan::new(&self, &bench, &store)?;
         let device = bench.inventory().device.name.clone();
 
@@ -92,6 +86,10 @@ impl Args {
             (_, 0) => {}
             _ => note(format!("warning: {}", describe(&status))),
         }
+        if self.shapes.is_some() && status.measured + status.skipped < status.total {
+            let (done, total) = (status.measured + status.skipped, status.total);
+            note(format!("warning: the budget ended after {done} of {total} shapes; run again to measure the rest"));
+        }
         // Training cannot be asked to stop, and has nothing to lose: it replaces the weights in one step.
         let token = interrupt.token();
         runtime.spawn(async move {
@@ -101,6 +99,7 @@ impl Args {
         });
         let catalog = corpus.catalog().or_corpus_failure()?;
         let device = catalog.device(&device).map_or(&device, |known| &known.name);
-        Assessment { corpus: &corpus, weights: &weights, op: &plan.op.name, device, json: self.json }.train_and_print()
+        let (op, allowed_flags) = (&plan.op.name, &self.allowed_flags);
+        Assessment { corpus: &corpus, weights: &weights, op, device, allowed_flags, json: self.json }.train_and_print()
     }
 }

@@ -1,17 +1,18 @@
 //! What a run will measure, settled before anything is created.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use kernelfleet_agent::measure::Bench;
 use kernelfleet_coordinator::MAX_PROBLEMS;
 use kernelfleet_corpus::{Corpus, CorpusError, Cursor, read_problems};
-use kernelfleet_ops::{Catalog, Op, Problem};
+use kernelfleet_ops::{Op, Problem};
 use kernelfleet_proto::{message, v1};
 
 use super::Args;
-use crate::failure::{Failure, OrBadInput, Outcome};
-use crate::inputs::{OrCorpusFailure, resolve_op};
+use crate::failure::{Failure, Outcome};
+use crate::hardware::OfferedOp;
+use crate::inputs::OrCorpusFailure;
 
 const DEFAULT_OP: &str = "matmul";
 const CAMPAIGN_NAME: &str = "run";
@@ -29,22 +30,9 @@ pub struct Plan {
 impl Plan {
     pub fn new(args: &Args, bench: &Bench, store: &str) -> Outcome<Self> {
         let inventory = bench.inventory();
-        let first_own_pack = args.packs.first().and(inventory.packs.first());
+        let first_own_pack = args.hardware.packs.first().and(inventory.packs.first());
         let argument = args.op.as_deref().or(first_own_pack.map(|pack| pack.space.op.as_str())).unwrap_or(DEFAULT_OP);
-        let offered = |name: &str| inventory.ops.iter().find(|op| op.name == name);
-        let catalog = Catalog {
-            ops: inventory.ops.iter().map(|op| (op.name.clone(), op.clone())).collect(),
-            devices: [(inventory.device.name.clone(), inventory.device.clone())].into(),
-            spaces: Vec::new(),
-        };
-        let asked = resolve_op(argument, &catalog)?;
-        let Some(op) = offered(&asked.name).cloned() else {
-            let known = Vec::from_iter(BTreeSet::from_iter(catalog.ops.into_keys())).join(", ");
-            let (name, device) = (asked.name, &inventory.device.name);
-            let message = format!("no pack can measure {name} on {device}, only {known}; add one with --pack DIR");
-            return Err(Failure::bad_input(message));
-        };
-        op.check_successor(&asked).or_bad_input()?;
+        let OfferedOp { op, asked } = OfferedOp::resolve(argument, inventory)?;
         let problems = match &args.shapes {
             Some(path) => read_problems(path, &op).or_corpus_failure()?,
             None => bench.default_problems(&op.name, default_count(args.budget, store)?),

@@ -17,7 +17,7 @@ const BAR_STEPS: u64 = 1000;
 pub struct Progress {
     bar: Option<ProgressBar>,
     budget: Duration,
-    /// Problems that the corpus lacks.
+    /// How many problems there are to measure.
     due: u64,
     started: Instant,
     next_line: Instant,

@@ -1,0 +1,144 @@
+//! What to measure of one op, so that the samples mean to its model what its own rows do.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use kernelfleet_agent::measure::{Bench, BenchError};
+use kernelfleet_ops::{Candidate, Device, Op, Problem, Sample, Status, WorkItem};
+use kernelfleet_selector::internal::{OpModel, Surroundings};
+
+/// A calibration keeps 256 rows, and a quarter of the problems only judge it. More would add nothing.
+const MAX_PROBLEMS: usize = 340;
+/// Of the packs' problems, how many to look through for some that the file has not seen on this device.
+const MAX_DRAWS: usize = 64 * MAX_PROBLEMS;
+/// One problem in so many is kept from the calibration, to judge it by.
+const JUDGING_PERIOD: usize = 4;
+
+pub struct Survey<'m> {
+    pub model: &'m OpModel,
+    /// The file names no kernel: it predicts the op's time, which here is that of the fastest candidate.
+    pub takes_fastest: bool,
+    pub spent: Duration,
+    pub fitting: Vec<Sample>,
+    pub judging: Vec<Sample>,
+    /// How many problems have a time.
+    pub timed: usize,
+    due: VecDeque<WorkItem>,
+}
+
+impl<'m> Survey<'m> {
+    /// Fails with the reason why this op cannot be calibrated here.
+    pub fn plan(model: &'m OpModel, bench: &Bench, device: &Device) -> Result<Self, String> {
+        let name = &model.op().name;
+        let op = bench.inventory().ops.iter().find(|op| op.name == *name).ok_or("no pack here can measure it")?;
+        if model.op().check_successor(op).is_err() && op.check_successor(model.op()).is_err() {
+            return Err("the packs here are for another op of that name".to_owned());
+        }
+        let takes_fastest = matches!(&model.section.candidates[..], [only] if only.candidate == Candidate::default());
+        let is_known = |candidate: &Candidate| takes_fastest || model.contender(candidate).index.is_some();
+        let packs = || bench.packs().iter().filter(|pack| pack.op_name() == name);
+        if !packs().flat_map(|pack| &pack.space().kernels).any(|kernel| kernel.candidates().any(|it| is_known(&it))) {
+            let example = model.display_name(0);
+            return Err(format!("no pack here has any of the file's candidates, such as `{example}`"));
+        }
+        let item = |problem: Problem| {
+            let problem = restated(restated(problem, model.op())?, op)?;
+            let able = packs().flat_map(|pack| pack.candidates_for(&problem, &bench.inventory().device));
+            let candidates = Some(Vec::from_iter(able.filter(is_known))).filter(|known| !known.is_empty())?;
+            Some(WorkItem { problem, candidates: Some(candidates), packs: Vec::new() })
+        };
+        let due = choose(model, bench, device, item);
+        if due.is_empty() {
+            return Err("there is no new problem that the file's candidates can run here".to_owned());
+        }
+        let (spent, fitting, judging) = Default::default();
+        Ok(Self { model, takes_fastest, spent, fitting, judging, timed: 0, due })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    /// Returns every candidate's sample: none, if it was cancelled.
+    pub fn measure_next(
+        &mut self,
+        bench: &mut Bench,
+        allowed_flags: &[String],
+        cancel: &AtomicBool,
+    ) -> Result<Vec<Sample>, BenchError> {
+        let (Some(item), started) = (self.due.pop_front(), Instant::now()) else { return Ok(Vec::new()) };
+        let mut measured = bench.measure(&item, cancel)?;
+        measured.iter_mut().for_each(|sample| sample.flags.retain(|flag| !allowed_flags.contains(flag)));
+        self.spent += started.elapsed();
+        let kept = if self.takes_fastest { Vec::from_iter(fastest(&measured)) } else { measured.clone() };
+        let has_time = kept.iter().any(|sample| sample.status == Status::Ok && sample.flags.is_empty());
+        let kept =
+            kept.into_iter().filter_map(|it| Some(Sample { problem: restated(it.problem, self.model.op())?, ..it }));
+        // The second problem already judges, so that the shortest survey has one of each kind.
+        if has_time && self.timed % JUDGING_PERIOD == 1 { &mut self.judging } else { &mut self.fitting }.extend(kept);
+        self.timed += usize::from(has_time);
+        Ok(measured)
+    }
+}
+
+/// The packs' problems, whose sizes suit this hardware; or, if they have none, the file's own.
+///
+/// Every other one takes labels that the file was trained on, since those are what its users ask about.
+fn choose(
+    model: &OpModel,
+    bench: &Bench,
+    device: &Device,
+    item: impl Fn(Problem) -> Option<WorkItem>,
+) -> VecDeque<WorkItem> {
+    let variants = &model.section.variants;
+    let relabelled = |problem: &Problem, index: usize| {
+        let labels = model.op().labels.iter().cloned().zip(variants[index % variants.len()].iter().cloned());
+        item(Problem { labels: labels.collect(), ..problem.clone() })
+    };
+    let is_new = |item: &WorkItem| {
+        let around = Surroundings { device: &device.name, ..Surroundings::default() };
+        let setting = model.setting(&around, model.labels_of(&item.problem));
+        !setting.is_ok_and(|setting| setting.has_seen(&model.dims_of(&item.problem)))
+    };
+    let distinct = |items: &mut dyn Iterator<Item = WorkItem>| -> VecDeque<_> {
+        let mut seen = HashSet::new();
+        items.filter(|item| seen.insert(item.problem.to_string())).take(MAX_PROBLEMS).collect()
+    };
+    let mut count = MAX_PROBLEMS;
+    let chosen = loop {
+        let drawn = bench.default_problems(&model.op().name, count);
+        let is_last_try = drawn.len() < count || count >= MAX_DRAWS;
+        let items = drawn.into_iter().enumerate().filter_map(|(index, problem)| {
+            (index % 2 == 0).then(|| relabelled(&problem, index / 2)).flatten().or_else(|| item(problem))
+        });
+        let mut chosen = distinct(&mut items.filter(is_new));
+        if is_last_try || chosen.len() >= MAX_PROBLEMS / 2 {
+            // Or the problems that judge would all be of the one kind.
+            fastrand::Rng::with_seed(0).shuffle(chosen.make_contiguous());
+            break chosen;
+        }
+        count *= 4;
+    };
+    if !chosen.is_empty() {
+        return chosen;
+    }
+    let own = model.measured.problems().map(|it| model.problem_of(&it.dims, &variants[it.variant as usize]));
+    let mut own: Vec<_> = own.collect();
+    fastrand::Rng::with_seed(0).shuffle(&mut own);
+    distinct(&mut own.into_iter().filter_map(item))
+}
+
+/// The problem under another definition of its op, which decides the fields that only one of the two has.
+fn restated(mut problem: Problem, op: &Op) -> Option<Problem> {
+    problem.dims.retain(|dim, _| op.has_dim(dim));
+    problem.labels.retain(|label, _| op.has_label(label));
+    op.complete(problem).ok()
+}
+
+/// The winner, as the candidate that has no name.
+fn fastest(samples: &[Sample]) -> Option<Sample> {
+    let timed = samples.iter().filter_map(|sample| Some((sample.time_us?, sample)));
+    let (_, winner) = timed.min_by(|left, right| left.0.total_cmp(&right.0))?;
+    Some(Sample { candidate: Candidate::default(), revision: String::new(), ..winner.clone() })
+}

@@ -1,0 +1,70 @@
+//! What the commands that time kernels on this machine share.
+
+use std::path::PathBuf;
+
+use kernelfleet_agent::measure::{Backend, Bench, BenchOptions, Inventory, TimingArgs};
+use kernelfleet_agent::{AgentError, start_logging};
+use kernelfleet_ops::{Catalog, Op};
+
+use crate::failure::{Failure, OrBadInput, Outcome};
+use crate::inputs::resolve_op;
+
+#[derive(clap::Args)]
+pub struct HardwareArgs {
+    /// The hardware to measure on
+    #[arg(long, value_enum, default_value = "auto")]
+    backend: Backend,
+    /// A folder with a pack to measure besides the built-in ones; repeat for several
+    #[arg(long = "pack", value_name = "DIR")]
+    pub packs: Vec<PathBuf>,
+    #[command(flatten)]
+    timing: TimingArgs,
+}
+
+impl HardwareArgs {
+    pub fn options(&self) -> Outcome<BenchOptions> {
+        let defaults = self.timing.clone().options(std::env::current_exe()?);
+        Ok(BenchOptions { backend: self.backend, pack_dirs: self.packs.clone(), ..defaults })
+    }
+}
+
+/// Also starts this process's logging, through which a bench gives its warnings.
+pub fn start_bench(options: BenchOptions) -> Outcome<Bench> {
+    start_logging(true);
+    Bench::start(options).map_err(agent_failure)
+}
+
+pub fn agent_failure(error: impl Into<AgentError>) -> Failure {
+    match error.into() {
+        error if error.is_bad_input() => Failure::BadInput(error.into()),
+        error => Failure::Failed(error.into()),
+    }
+}
+
+/// An op that this machine has packs for.
+pub struct OfferedOp {
+    /// As the packs define it.
+    pub op: Op,
+    /// As the user's op file defines it, perhaps with other formulas. Without a file, the same.
+    pub asked: Op,
+}
+
+impl OfferedOp {
+    /// `argument` is a name or an op file.
+    pub fn resolve(argument: &str, inventory: &Inventory) -> Outcome<Self> {
+        let catalog = Catalog {
+            ops: inventory.ops.iter().map(|op| (op.name.clone(), op.clone())).collect(),
+            devices: [(inventory.device.name.clone(), inventory.device.clone())].into(),
+            spaces: Vec::new(),
+        };
+        let asked = resolve_op(argument, &catalog)?;
+        let Some(op) = catalog.ops.get(&asked.name).cloned() else {
+            let known = Vec::from_iter(catalog.ops.into_keys()).join(", ");
+            let (name, device) = (asked.name, &inventory.device.name);
+            let message = format!("no pack can measure {name} on {device}, only {known}; add one with --pack DIR");
+            return Err(Failure::bad_input(message));
+        };
+        op.check_successor(&asked).or_bad_input()?;
+        Ok(Self { op, asked })
+    }
+}
