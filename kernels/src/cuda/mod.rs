@@ -1,5 +1,6 @@
 //! Checks and times `cuda` packs on a GPU.
 
+mod borrowed;
 mod cache;
 mod check;
 mod compile;
@@ -23,12 +24,14 @@ use kernelfleet_ops::{Candidate, Problem};
 use crate::pack::Plan;
 use crate::rig::{Fault, Identity, Method, Peaks, Rig, Stage};
 use crate::Pack;
+pub(crate) use borrowed::Borrowed;
 pub use cache::default_cache_dir;
 use check::Checker;
 use compile::Compiler;
 pub(crate) use compile::macro_name;
 pub use diagnose::diagnose;
 use driver::Stream;
+pub(crate) use executable::Executable;
 pub use offline::{compile_candidates, compile_pack};
 use probe::Card;
 pub(crate) use probe::SPECS;

@@ -63,7 +63,8 @@ impl Pack {
             const TESTED: &str = "built-in packs are tested";
             let mut parsed: Vec<_> =
                 PackFiles::embedded().map(|files| (read_manifest(&files).expect(TESTED), files)).collect();
-            parsed.sort_by_key(|(manifest, _)| manifest.kind == PackKind::Composite);
+            // Composites come after what they call. Callers have always found matmul first.
+            parsed.sort_by_key(|(manifest, _)| (manifest.kind == PackKind::Composite, manifest.name != "cpu_matmul"));
             let mut packs = Vec::new();
             for (manifest, files) in parsed {
                 packs.push(Pack::assemble(manifest, files, &packs).expect(TESTED));

@@ -67,6 +67,13 @@ fn mistakes_are_named_with_their_file() {
         ("block = [1]", "block = []", "`block` needs 1 to 3 sizes, not 0"),
         ("max = 50", "max = 15", "number 1: `n` needs a min above 0 and a multiple of step"),
         ("step = 8", "step = 0", "a multiple of step"),
+        ("dtype = \"f32\"", "dtype = \"f23\"", "buffer `y`: unknown dtype `f23`"),
+        ("entry = \"fast\"", "entri = \"fast\"", "line 15: unknown field `entri`"),
+        ("format = 1", "format = 1\nscalars = { n = 2 }", "formulas already have a `n`"),
+        ("format = 1", "format = 1\ncommand = ['x']", "a cuda pack cannot have `command`"),
+        ("format = 1", "format = 1\nchecks = [{ m = 1 }]", "checks: scale has no dim or label `m`"),
+        ("terms = 1", "terms = 1, slack = 0", "slack must be above 0"),
+        ("role = \"output\", ", "", "nothing could be checked"),
         ("format = 1", "format = 1\ntimeout_s = nan", "timeout_s must be above 0"),
         ("\"fast\"\np", "\"a:b\"\np", "`a:b` is not a valid name"),
     ] {
@@ -109,4 +116,65 @@ fn built_in_packs_span_decode_to_square_early_and_repeatably() {
     }
     let names: Vec<_> = Pack::builtin().iter().flat_map(Pack::candidate_names).collect();
     assert_eq!(BTreeSet::from_iter(&names).len(), names.len());
+}
+
+const COMPOSITE: &str = r#"format = 1
+name = "twice"
+kind = "composite"
+op = "add"
+labels = { dtype = ["f32", "f16"] }
+checks = [{ elements = 3 }, { elements = 4, dtype = "f16" }]
+reference = { terms = 1 }
+buffer = [
+    { name = "x", role = "input", dtype = "dtype", length = "elements" },
+    { name = "half", role = "scratch", dtype = "dtype", length = "elements" },
+    { name = "y", role = "output", dtype = "dtype", length = "elements" },
+]
+call = [
+    { op = "add", dims = { elements = "elements" }, buffers = { x = "x", residual = "x", y = "half" } },
+    { op = "add", dims = { elements = "1 * elements" }, buffers = { x = "half", residual = "x", y = "y" } },
+]
+kernel = [{ name = "twice", prefer = [] }]
+"#;
+
+#[test]
+fn a_composite_joins_its_calls_on_its_own_buffers() {
+    let pack = load(COMPOSITE, &[]).unwrap();
+    let problems = pack.check_problems();
+    let shown: Vec<_> = problems.iter().map(ToString::to_string).collect();
+    assert_eq!(shown, ["add elements=3 dtype=f32", "add elements=3 dtype=f16", "add elements=4 dtype=f16"]);
+    let program = Plan::new(&pack, &problems[1], &Device::default()).unwrap().reference().unwrap();
+    let buffers: Vec<_> = program.steps.iter().map(|step| step.arguments[..3].to_vec()).collect();
+    assert_eq!(buffers, [[0, 0, 1], [1, 0, 2]].map(|positions| positions.map(Argument::Buffer)));
+    assert!(program.steps.iter().all(|step| step.labels["dtype"] == "f16"));
+    assert!(pack.stack_parts().contains(&"nvrtc".to_owned()));
+}
+
+#[test]
+fn a_composites_mistakes_name_the_call() {
+    for (from, to, expected) in [
+        ("{ op = \"add\"", "{ op = \"ad\"", "call 1 (ad): no built-in kernel runs this op"),
+        ("residual = \"x\", y = \"half", "y = \"half", "call 1 (add): buffers must be residual, x, y"),
+        ("y = \"half\"", "y = \"y\"", "call 2 (add): nothing has written `half` yet"),
+        ("y = \"y\"", "y = \"half\"", "`half` is written, so it cannot be passed twice"),
+        ("y = \"half\"", "y = \"x\"", "it would overwrite the input `x`"),
+        ("prefer = []", "prefer = ['cpu_gemm']", "matches `cpu_gemm`"),
+    ] {
+        let error = load(&COMPOSITE.replace(from, to), &[]).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+    let pack = load(&COMPOSITE.replace("1 * elements", "2 * elements"), &[]).unwrap();
+    let fault = Plan::new(&pack, &pack.check_problems()[0], &Device::default()).unwrap().reference().unwrap_err();
+    assert_eq!(fault.detail, "call 2 (add): `half`, 3 of f32, cannot serve as `x`, 6 of f32");
+}
+
+#[test]
+fn the_tolerance_follows_the_dtype_and_the_math() {
+    let pack = Pack::builtin().iter().find(|pack| pack.name() == "cuda_matmul").unwrap();
+    let [strict, f16, tf32, bf16] = [("f32", ""), ("f16", ""), ("f32", "tf32"), ("bf16", "")].map(|(dtype, math)| {
+        let fields = [("m", "1"), ("n", "1"), ("k", "1024"), ("dtype", dtype), ("math", math)];
+        let plan = Plan::new(pack, &pack.op().problem(fields).unwrap(), &Device::default()).unwrap();
+        plan.tolerance(&plan.buffers[2])
+    });
+    assert!(strict < 5e-5 && 1e-3 < f16 && f16 < tf32 && tf32 < bf16 && bf16 < 0.02);
 }
