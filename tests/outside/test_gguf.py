@@ -1,4 +1,7 @@
-"""The GGUF kernels, under the stand-in, against the `gguf` package's dequantisation."""
+"""The GGUF kernels, for CUDA under the stand-in and for the CPU, against the `gguf` package's dequantisation."""
+
+import json
+import subprocess
 
 import gguf
 import numpy as np
@@ -38,17 +41,17 @@ def product(stand_in, repository, weights, monkeypatch):
     return make
 
 
-def test_every_candidate_passes_the_packs_checks(check_pack):
+def test_every_cuda_candidate_passes_the_packs_checks(check_pack):
     assert {row["status"] for row in check_pack("cuda_gguf_gemv")} == {"ok"}
 
 
-def test_the_reference_reads_each_weight_as_gguf_does(product, weights):
+def test_the_cuda_reference_reads_each_weight_as_gguf_does(product, weights):
     numbers = weights[2][0]
     identity = np.eye(numbers.shape[1], dtype=np.float32)[None]
     assert np.array_equal(product(identity).reference()[0], numbers.T)
 
 
-def test_every_candidate_multiplies_by_ggufs_weights(product, weights):
+def test_every_cuda_candidate_multiplies_by_ggufs_weights(product, weights):
     numbers, seen = weights[2], set()
     for m in (2, 32):
         a = np.random.default_rng(m).uniform(-1, 1, (BATCH, m, numbers.shape[2])).astype(np.float32)
@@ -57,3 +60,17 @@ def test_every_candidate_multiplies_by_ggufs_weights(product, weights):
             np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 * expected.std(), err_msg=name)
             seen.add(name)
     assert len(seen) == 10
+
+
+def test_every_cpu_candidate_multiplies_by_ggufs_weights(bin_dir, tmp_path, weights):
+    name, stored, numbers = weights
+    numbers = numbers.reshape(BATCH * LINES, -1)
+    a = np.random.default_rng(1).uniform(-1, 1, (9, numbers.shape[1])).astype(np.float32)
+    a.tofile(tmp_path / "a")
+    stored.tofile(tmp_path / "b")
+    command = [bin_dir / "examples/gguf_product", name, *map(str, (len(a), *numbers.shape)), "a", "b"]
+    lines = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    assert len(lines) >= 2
+    expected = (a @ numbers.T).ravel()
+    for candidate, found in (line.split(" ", 1) for line in lines):
+        np.testing.assert_allclose(json.loads(found), expected, rtol=0, atol=2e-5 * expected.std(), err_msg=candidate)

@@ -4,8 +4,8 @@
 
 constexpr int WARP = 32;
 constexpr int THREADS = PARAM_WARPS * WARP;
-// Allows 128 registers, or 255 for several rows. Left alone, the compiler spills to fit in more threads.
-constexpr int THREADS_PER_SM = PARAM_ROWS == 1 ? 512 : 256;
+// Allows 128 registers, or 255 for more sums. Left alone, the compiler spills to fit in more threads.
+constexpr int THREADS_PER_SM = PARAM_ROWS * PARAM_COLUMNS <= 4 ? 512 : 256;
 static_assert(PARAM_ROWS * PARAM_COLUMNS <= THREADS, "a thread writes each dot product");
 
 using Sums = float[PARAM_ROWS][PARAM_COLUMNS];

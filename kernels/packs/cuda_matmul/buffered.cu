@@ -35,11 +35,11 @@ template <class Stored, int LINES, bool K_MAJOR> struct Carrier {
 
     // This thread's first quad of the next tile, and how much of the operand lies from there on.
     const Stored* from;
-    long long stride;
+    unsigned stride;
     int lines_inside, steps_inside;
     Packed<Stored, QUAD> held[QUADS];
 
-    __device__ __forceinline__ Carrier(const Stored* tile, long long stride, int lines, int steps)
+    __device__ __forceinline__ Carrier(const Stored* tile, unsigned stride, int lines, int steps)
         : from(tile + offset_of<K_MAJOR>(line_of(threadIdx.x), step_of(threadIdx.x), stride, stride)), stride(stride),
           lines_inside(lines - line_of(threadIdx.x)), steps_inside(steps - step_of(threadIdx.x)) {}
 
@@ -57,7 +57,7 @@ template <class Stored, int LINES, bool K_MAJOR> struct Carrier {
                 if (inside) held[quad].at[i] = first[i];
             }
         }
-        from += K_MAJOR ? PARAM_BLOCK_K : PARAM_BLOCK_K * stride;
+        from += K_MAJOR ? PARAM_BLOCK_K : (long long)PARAM_BLOCK_K * stride;
         steps_inside -= PARAM_BLOCK_K;
     }
 
