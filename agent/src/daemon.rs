@@ -120,13 +120,13 @@ impl Daemon<'_> {
         if !self.gathered.is_empty() {
             return Ok(self.spool_gathered()?);
         }
+        if offer.done {
+            self.agent.bench.rest();
+        }
         let state = if offer.done { "nothing is left for this agent" } else { "waiting for work that is leased out" };
         self.log_change([state.to_owned()].into_iter().chain(offer.notes).collect::<Vec<_>>().join("; "));
         if offer.done && self.agent.until_done {
             return Err(Break::Done);
-        }
-        if offer.done {
-            self.agent.bench.rest();
         }
         self.pause(IDLE_PAUSE);
         Ok(())

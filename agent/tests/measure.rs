@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 
-use kernelfleet_agent::measure::{Backend, Bench, BenchError, BenchOptions};
+use kernelfleet_agent::measure::{Backend, Bench, BenchError, BenchOptions, Gpu, Method};
 use kernelfleet_ops::{Candidate, Sample, Status, WorkItem, builtin};
 
 const AGENT: &str = env!("CARGO_BIN_EXE_kernelfleet-agent");
@@ -28,12 +28,13 @@ fn every_candidate_gets_a_full_sample() {
     let mut bench = Bench::start(options()).unwrap();
     let samples = measure(&mut bench, &item("13", "29", "f32"));
     let inventory = bench.inventory();
-    assert_eq!(samples.len(), if inventory.device.spec("sm_count") == Some(1.0) { 6 } else { 9 });
+    let pack = bench.packs().iter().find(|pack| pack.name() == "cpu_matmul").unwrap();
+    assert_eq!(samples.len(), pack.candidates_for(&samples[0].problem, &inventory.device).len());
     for sample in samples {
         assert_eq!((sample.status, sample.method.as_str()), (Status::Ok, "hot"), "{sample:?}");
         assert!(sample.spread.min_us <= sample.time_us && sample.time_us <= sample.spread.p99_us);
         assert!(sample.spread.launches >= Some(2) && sample.cost_us > sample.time_us);
-        assert_eq!((&sample.revision, &sample.unit), (&inventory.packs[0].space.revision, &inventory.unit));
+        assert_eq!((&*sample.revision, &sample.unit), (pack.revision(), &inventory.unit));
         assert!(sample.stack.starts_with("rustc=1.") && sample.flags.is_empty() && sample.measured_at_us.is_some());
     }
 }
@@ -44,7 +45,7 @@ fn an_item_gets_only_the_candidates_that_it_names_and_that_can_run() {
     let named = ["cpu_gemm", "cpu_dot", "absent"].map(|name| Candidate { name: name.into(), ..Candidate::default() });
     let samples = measure(&mut bench, &WorkItem { candidates: Some(named.into()), ..item("4", "64", "f32") });
     assert_eq!(Vec::from_iter(samples.iter().map(|sample| &sample.candidate.name)), ["cpu_gemm"]);
-    assert_eq!(measure(&mut bench, &item("4", "64", "f16")), []);
+    assert_eq!(measure(&mut bench, &item("4", "64", "f64")), []);
     assert_eq!(measure(&mut bench, &item("0", "64", "f32")), []);
     assert_eq!(measure(&mut bench, &WorkItem { packs: vec!["other".into()], ..item("4", "64", "f32") }), []);
 }
@@ -74,17 +75,38 @@ fn a_bad_pack_is_bad_input_and_a_missing_worker_is_not() {
     let folder = tempfile::tempdir().unwrap();
     let with_pack = || error(BenchOptions { pack_dirs: vec![folder.path().into()], ..options() });
     assert!(with_pack().is_bad_input() && with_pack().to_string().contains("not a pack"));
-    for (kernel, cause) in [("cpu_gemm", "already has a kernel named `cpu_gemm`"), ("own", "the chosen backend")] {
-        let launch = "launch = { source = 'pack.toml', entry = 'f', grid = [1], block = [1] }";
-        let manifest = format!(
-            "format = 1\nname = 'own'\nkind = 'cuda'\nop = 'matmul'\nstack = []\nargs = [{{ buffer = 'c' }}]\n\
-             buffer = [{{ name = 'c', role = 'output', dtype = 'f32', length = 1 }}]\n\
-             reference = {{ terms = 1, {launch} }}\nkernel = [{{ name = '{kernel}', {launch} }}]"
-        );
-        std::fs::write(folder.path().join("pack.toml"), manifest).unwrap();
-        assert!(with_pack().is_bad_input() && with_pack().to_string().contains(cause), "{}", with_pack());
-    }
+    let launch = "launch = { source = 'pack.toml', entry = 'f', grid = [1], block = [1] }";
+    let manifest = format!(
+        "format = 1\nname = 'own'\nkind = 'cuda'\nop = 'matmul'\nstack = []\nargs = [{{ buffer = 'c' }}]\n\
+         buffer = [{{ name = 'c', role = 'output', dtype = 'f32', length = 1 }}]\n\
+         reference = {{ terms = 1, {launch} }}\nkernel = [{{ name = 'own', {launch} }}]"
+    );
+    std::fs::write(folder.path().join("pack.toml"), manifest).unwrap();
+    assert!(with_pack().is_bad_input() && with_pack().to_string().contains("the chosen backend"), "{}", with_pack());
+    let twice = error(BenchOptions { pack_dirs: vec![folder.path().into(); 2], ..options() });
+    assert!(twice.is_bad_input() && twice.to_string().contains("already named `own`"), "{twice}");
     assert!(!error(BenchOptions { worker_program: folder.path().join("absent"), ..options() }).is_bad_input());
+}
+
+#[test]
+fn the_cpu_refuses_a_gpus_options() {
+    let with_gpu = BenchOptions { gpu: Some(Gpu::Index(0)), ..options() };
+    let with_method = |method| BenchOptions { method: Some(method), ..options() };
+    for options in [with_gpu, with_method(Method::Cold), with_method(Method::Graph)] {
+        let error = Bench::start(options).err().unwrap();
+        assert!(error.is_bad_input() && error.to_string().ends_with("cannot go with --backend cpu"), "{error}");
+    }
+    assert!(Bench::start(with_method(Method::Hot)).is_ok());
+}
+
+#[test]
+fn a_check_gives_no_times_and_a_rested_bench_goes_on() {
+    let mut bench = Bench::start(BenchOptions { thorough: true, ..options() }).unwrap();
+    let checked = bench.check(&item("4", "64", "f32"), &AtomicBool::new(false)).unwrap();
+    assert!(!checked.is_empty() && checked.iter().all(|it| it.status == Status::Ok && it.time_us.is_none()));
+    bench.rest();
+    let timed = measure(&mut bench, &item("4", "64", "f32"));
+    assert!(timed.len() == checked.len() && timed.iter().all(|sample| sample.spread.launches >= Some(5)));
 }
 
 #[test]

@@ -146,3 +146,16 @@ impl Fault {
         Self::new(Status::Failed, detail)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Device, Peaks};
+
+    #[test]
+    fn probed_rates_fill_gaps_only_and_only_with_usable_numbers() {
+        let (memory_gb_per_s, tflops_f32, tflops_f16) = (Some(900.0), Some(18.0), Some(f64::INFINITY));
+        let mut device = Device { specs: [("tflops_f32".into(), 19.5)].into(), ..Device::named("card") };
+        device.fill_from(&Peaks { memory_gb_per_s, tflops_f32, tflops_f16, ..Peaks::default() }.as_device());
+        assert_eq!(device.specs, [("memory_gb_per_s".into(), 900.0), ("tflops_f32".into(), 19.5)].into());
+    }
+}

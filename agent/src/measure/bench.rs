@@ -120,7 +120,12 @@ impl Bench {
         }
     }
 
-    fn run(&mut self, item: &WorkItem, effort: Option<&Effort>, cancel: &AtomicBool) -> Result<Vec<Sample>, BenchError> {
+    fn run(
+        &mut self,
+        item: &WorkItem,
+        effort: Option<&Effort>,
+        cancel: &AtomicBool,
+    ) -> Result<Vec<Sample>, BenchError> {
         let ops = &self.inventory.ops;
         let op = ops.iter().find(|op| op.name == item.problem.op).ok_or_else(|| BenchError::UnknownOp {
             op: item.problem.op.clone(),
@@ -135,7 +140,9 @@ impl Bench {
             jobs.extend(wanted.map(|candidate| Job { pack, problem, candidate, cancel }));
         }
         match self.station.run(&jobs, effort) {
-            Ok(outcomes) => Ok(jobs.into_iter().zip(outcomes).map(|(job, outcome)| self.sample(job, outcome)).collect()),
+            Ok(outcomes) => {
+                Ok(jobs.into_iter().zip(outcomes).map(|(job, outcome)| self.sample(job, outcome)).collect())
+            }
             Err(Stop::Broken(error)) => Err(error),
             Err(Stop::Cancelled | Stop::Fault(_)) => Ok(Vec::new()),
         }

@@ -27,19 +27,16 @@ pub fn diagnose(worker_program: &Path) -> Vec<Finding> {
 }
 
 fn gpus(worker_program: &Path) -> Vec<Finding> {
-    let units = gpus::units(worker_program).unwrap_or_default();
-    let missing = |cause, remedy| vec![Finding::missing("gpu", cause, remedy)];
-    match std::env::var("CUDA_VISIBLE_DEVICES") {
-        _ if !units.is_empty() => {
-            let found = |(index, rig::Unit { name, uuid })| Finding::found("gpu", format!("{index}: {name} ({uuid})"));
-            units.into_iter().enumerate().map(found).collect()
-        }
-        Ok(visible) => missing(
+    let found = |(index, rig::Unit { name, uuid })| Finding::found("gpu", format!("{index}: {name} ({uuid})"));
+    let (cause, remedy) = match (gpus::units(worker_program), std::env::var("CUDA_VISIBLE_DEVICES")) {
+        (Ok(units), _) => return units.into_iter().enumerate().map(found).collect(),
+        (Err(error), Ok(visible)) if error.to_string().contains("CUDA_ERROR_NO_DEVICE") => (
             format!("none is visible, and CUDA_VISIBLE_DEVICES is `{visible}`"),
             "unset CUDA_VISIBLE_DEVICES, or name in it a GPU that `nvidia-smi -L` lists",
         ),
-        Err(_) => missing("none is visible".into(), "check that `nvidia-smi -L` lists one, or measure the CPU"),
-    }
+        (Err(_), _) => ("none is visible".to_owned(), "check that `nvidia-smi -L` lists one, or measure the CPU"),
+    };
+    vec![Finding::missing("gpu", cause, remedy)]
 }
 
 fn nvml() -> Finding {

@@ -5,9 +5,9 @@ use std::time::Duration;
 use kernelfleet_ops::Conditions;
 
 /// The flag on samples taken while the GPU was slowing itself down.
-pub const THROTTLED: &str = "throttled";
+const THROTTLED: &str = "throttled";
 /// The flag on samples taken while another process was on the GPU.
-pub const SHARED: &str = "shared";
+const SHARED: &str = "shared";
 
 /// The wait before each repeat: time for a power cap to lift, and then for a short job to end.
 const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];

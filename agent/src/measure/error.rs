@@ -26,6 +26,9 @@ pub enum BenchError {
 
 impl BenchError {
     pub fn is_bad_input(&self) -> bool {
-        matches!(self, Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_) | Self::BadOption(_))
+        matches!(
+            self,
+            Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_) | Self::BadOption(_)
+        )
     }
 }

@@ -33,7 +33,8 @@ pub(super) fn choose(gpu: &Gpu, units: &[Unit]) -> Result<String, BenchError> {
     match units.iter().enumerate().filter(is_meant).collect::<Vec<_>>()[..] {
         [(_, unit)] => Ok(unit.uuid.clone()),
         ref meant => {
-            let known = units.iter().enumerate().map(|(index, unit)| format!("{index} is {} ({})", unit.uuid, unit.name));
+            let known =
+                units.iter().enumerate().map(|(index, unit)| format!("{index} is {} ({})", unit.uuid, unit.name));
             let (count, known) = (if meant.is_empty() { "no" } else { "more than one" }, Vec::from_iter(known));
             Err(BenchError::BadOption(format!("--gpu {gpu} names {count} visible GPU: {}", known.join(", "))))
         }

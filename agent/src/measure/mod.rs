@@ -23,7 +23,6 @@ mod worker;
 
 pub use bench::{Bench, InstalledPack, Inventory};
 pub use diagnose::diagnose;
-pub use disturbance::{SHARED, THROTTLED};
 pub use error::BenchError;
 pub use gpus::visible_gpus;
 pub use kernelfleet_kernels::rig::{Finding, Peaks};

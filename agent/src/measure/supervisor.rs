@@ -13,6 +13,9 @@ use super::BenchError;
 use super::process::{Process, SETUP_TIMEOUT, Stop};
 use super::protocol::{self, Reply, Request, Step};
 
+/// A reading may begin by warming the GPU up, which a pack's own timeout does not allow for.
+const WARM_UP_TIME: Duration = Duration::from_secs(1);
+
 /// How to start a worker.
 pub(super) struct Recipe {
     pub program: PathBuf,
@@ -42,9 +45,7 @@ struct Worker {
 impl Supervisor {
     pub fn start(recipe: Recipe) -> Result<Self, BenchError> {
         match open(&recipe, &AtomicBool::new(false)) {
-            Ok((worker, identity)) => {
-                Ok(Self { recipe, identity, worker: Some(worker), unstageable: HashMap::new() })
-            }
+            Ok((worker, identity)) => Ok(Self { recipe, identity, worker: Some(worker), unstageable: HashMap::new() }),
             Err(Stop::Broken(error)) => Err(error),
             Err(Stop::Fault(_) | Stop::Cancelled) => unreachable!("`open` blames no candidate, and is not cancelled"),
         }
@@ -149,7 +150,8 @@ impl Supervisor {
 
     fn launch(&mut self, job: &Job<'_>, step: Step, busy: &mut Duration) -> Result<Reply, Stop> {
         let start = Instant::now();
-        let reply = self.ask(&job.request(step), job.pack.timeout(), job.cancel);
+        let allowance = if step == Step::Time { WARM_UP_TIME } else { Duration::ZERO };
+        let reply = self.ask(&job.request(step), job.pack.timeout() + allowance, job.cancel);
         *busy += start.elapsed();
         reply
     }

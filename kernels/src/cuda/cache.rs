@@ -25,7 +25,9 @@ fn cache_dir_from(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf
     let absolute = |name| variable(name).map(PathBuf::from).filter(|path| path.is_absolute());
     match variable("KERNELFLEET_CACHE_DIR") {
         Some(chosen) => (!chosen.is_empty()).then(|| chosen.into()),
-        None => Some(absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("kernelfleet")),
+        None => {
+            Some(absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")))?.join("kernelfleet"))
+        }
     }
 }
 

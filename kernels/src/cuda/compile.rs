@@ -67,7 +67,11 @@ pub(super) struct Compiler {
 
 impl Compiler {
     pub fn new(nvrtc: Nvrtc, architecture: u32) -> Self {
-        Self { toolchain: Toolchain::new(nvrtc, architecture), modules: RefCell::default(), shared_bytes: RefCell::default() }
+        Self {
+            toolchain: Toolchain::new(nvrtc, architecture),
+            modules: RefCell::default(),
+            shared_bytes: RefCell::default(),
+        }
     }
 
     /// Loads a source that belongs to no pack.

@@ -72,7 +72,12 @@ impl Nvrtc {
     }
 
     /// Gives a cubin, because PTX from a newer NVRTC is refused by an older driver.
-    pub fn compile(&self, (name, text): Source<'_>, headers: &[Source<'_>], options: &[String]) -> Result<Vec<u8>, Fault> {
+    pub fn compile(
+        &self,
+        (name, text): Source<'_>,
+        headers: &[Source<'_>],
+        options: &[String],
+    ) -> Result<Vec<u8>, Fault> {
         let options = CStrings::new(options.iter().map(String::as_str))?;
         let main = CStrings::new([text, name])?;
         let header_names = CStrings::new(headers.iter().map(|(name, _)| *name))?;

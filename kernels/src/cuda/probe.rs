@@ -64,6 +64,7 @@ pub(super) fn first() -> Result<sys::CUdevice, Fault> {
 pub fn visible_units() -> Result<Vec<Unit>, Fault> {
     driver().map_err(Fault::failed)?;
     let unit = |index| card(result::device::get(index)?).map(|card| Unit { uuid: card.unit, name: card.device.name });
+    // If there is none, asking for the first gives the driver's own error.
     (0..result::device::get_count()?.max(1)).map(unit).collect()
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Timer {
     flush: Memory,
     gate: (&'static AtomicU32, u64),
     events: [Event; 2],
-    last_busy: Cell<Option<Instant>>,
+    last_busy: Cell<Instant>,
     /// The time of a spin when the GPU was last warm.
     warm_spin_us: Cell<Option<f64>>,
 }
@@ -54,12 +54,14 @@ impl Timer {
             flush: stream.allocate(FLUSH_MULTIPLE * l2_bytes)?,
             gate: stream.shared_word(OPEN)?,
             events: [stream.event()?, stream.event()?],
-            last_busy: Cell::default(),
+            last_busy: Cell::new(Instant::now()),
             warm_spin_us: Cell::default(),
         };
         // The first use of a kernel or an event may synchronise, which behind a shut gate would never return.
         timer.queue(&|| timer.spin(0))?;
         stream.finish()?;
+        // The first warm-up is the long one, and no candidate should be charged for it.
+        timer.warm_up()?;
         Ok(timer)
     }
 
@@ -69,7 +71,7 @@ impl Timer {
     }
 
     pub fn time_by(&self, method: Method, kernels: usize, launch: Launch<'_>) -> Result<f64, Fault> {
-        if self.last_busy.get().is_none_or(|last| last.elapsed() > IDLE) {
+        if self.last_busy.get().elapsed() > IDLE {
             self.warm_up()?;
         }
         if method == Method::Cold {
@@ -107,7 +109,8 @@ impl Timer {
     }
 
     fn spin(&self, steps: i32) -> Result<(), Fault> {
-        self.stream.launch(self.spin, ONE_THREAD, &[Value { address: self.flush.address }, Value { i32: steps }])
+        let values = [Value { address: self.flush.address }, Value { i32: steps }, Value { f32: 0.5 }];
+        self.stream.launch(self.spin, ONE_THREAD, &values)
     }
 
     /// The stream is held until both events are queued, so the host's time to launch is not counted.
@@ -117,7 +120,7 @@ impl Timer {
         self.gate.0.store(OPEN, Ordering::SeqCst);
         // A crash outranks a refused launch, since it decides whether the process can go on.
         self.stream.finish().and(queued)?;
-        self.last_busy.set(Some(Instant::now()));
+        self.last_busy.set(Instant::now());
         self.events[1].micros_since(self.events[0])
     }
 
