@@ -141,21 +141,35 @@ fn a_restart_runs_the_files_as_they_were_read_with_no_gpu_in_sight() {
     assert_eq!(sandbox.read("edited/note"), b"new\n");
 }
 
-#[test]
-fn the_command_its_children_and_its_files_end_with_a_killed_agent() {
+/// Signals a `run` whose command hangs. The command, its child and its files must go.
+fn signal_while_stuck(signal: &str) {
     let sandbox = Sandbox::new();
     let pipe = sandbox.path("pipe");
     assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
     let cases = format!(r#"*'"check"'*) exec 3>'{}'; trap '' TERM HUP; sleep 600 & pwd >&3; wait ;;"#, pipe.display());
-    write_pack(&sandbox, "stuck", "checks = [{ n = 1 }]\ntimeout_s = 600", &["one"], &cases);
+    write_pack(&sandbox, "stuck", "problems = [{ dims = { n = [1] } }]\ntimeout_s = 600", &["one"], &cases);
     // `cat` ends when the last process that holds the pipe does.
     let mut watch = Command::new("cat");
     watch.arg(&pipe);
     let mut watcher = Background::start(watch);
-    let agent = Background::start(sandbox.command("pack check stuck"));
+    let mut agent = Background::start(sandbox.command("run --pack stuck --budget 10m"));
     let copy = format!("/{}", watcher.wait_for("/"));
     assert!(Path::new(&copy).join("serve").exists());
-    agent.signal("KILL");
+    agent.signal(signal);
     watcher.exits_with(0);
+    if signal == "INT" {
+        agent.exits_with(1);
+        assert!(agent.said.contains("interrupted before any problem was done"), "{}", agent.said);
+    }
     assert!(!Path::new(&copy).exists());
+}
+
+#[test]
+fn nothing_outlives_a_killed_agent() {
+    signal_while_stuck("KILL");
+}
+
+#[test]
+fn an_interrupt_ends_a_hung_command_and_blames_no_candidate() {
+    signal_while_stuck("INT");
 }

@@ -3,6 +3,7 @@
 mod group;
 mod protocol;
 mod session;
+mod starter;
 mod tail;
 
 use std::collections::HashSet;
@@ -11,21 +12,16 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use kernelfleet_kernels::Pack;
-use kernelfleet_kernels::rig::{Backend, Fault, Identity};
+use kernelfleet_kernels::rig::{Fault, Identity};
 use kernelfleet_ops::{Problem, Status};
 use serde::de::DeserializeOwned;
 
 use super::BenchError;
 use super::process::Stop;
 use super::supervisor::Job;
-use group::Surroundings;
-use protocol::{Done, Greeting, Reading, Request};
+use protocol::{Done, Reading, Request};
 use session::Session;
-
-/// Before its greeting a command may import a framework or build itself: ten minutes, at the default timeout.
-const START_TIMEOUTS: u32 = 20;
-/// A method or a version is a word in every sample, and a key in the weight file.
-const MAX_WORD_CHARS: usize = 64;
+use starter::{Provenance, Starter, explain_a_slow_start};
 
 /// Keeps one pack's command ready for the next step, and restarts it whenever it can no longer be trusted.
 pub(super) struct Runner {
@@ -36,19 +32,6 @@ pub(super) struct Runner {
     refused: Option<(Problem, Fault)>,
 }
 
-struct Starter {
-    pack: Pack,
-    identity: Identity,
-    surroundings: Surroundings,
-}
-
-/// What the command's samples say of how they were made.
-#[derive(PartialEq)]
-struct Provenance {
-    stack: String,
-    method: String,
-}
-
 /// A session, the problem that it has set up, and the candidates that passed on it there.
 struct Running {
     session: Session,
@@ -56,16 +39,20 @@ struct Running {
     checked: HashSet<String>,
 }
 
+impl Running {
+    fn new(session: Session) -> Self {
+        Self { session, problem: None, checked: HashSet::new() }
+    }
+}
+
 impl Runner {
     pub fn start(pack: &Pack, identity: &Identity, cache_dir: Option<&Path>) -> Result<Self, BenchError> {
-        let is_gpu = Backend::of(&identity.device) == Backend::Cuda;
-        let surroundings = Surroundings {
-            visible_gpu: if is_gpu { identity.unit.clone() } else { String::new() },
-            cache: cache_dir.and_then(|cache| std::path::absolute(cache.join("commands").join(pack.name())).ok()),
-        };
-        let starter = Starter { pack: pack.clone(), identity: identity.clone(), surroundings };
+        let starter = Starter::new(pack, identity, cache_dir);
+        let _reminder = explain_a_slow_start(pack);
         match starter.start(&AtomicBool::new(false)) {
-            Ok((running, provenance)) => Ok(Self { starter, provenance, running: Some(running), refused: None }),
+            Ok((session, provenance)) => {
+                Ok(Self { starter, provenance, running: Some(Running::new(session)), refused: None })
+            }
             Err(Stop::Fault(fault)) => Err(starter.unusable(fault.detail)),
             Err(Stop::Broken(error)) => Err(error),
             Err(Stop::Cancelled) => unreachable!("nothing can cancel the first start"),
@@ -170,7 +157,7 @@ impl Runner {
         let running = match self.running.take() {
             Some(running) => running,
             None => match self.starter.start(cancel)? {
-                (running, provenance) if provenance == self.provenance => running,
+                (session, provenance) if provenance == self.provenance => Running::new(session),
                 _ => {
                     let cause = "the command's stack or method has changed since the agent started".to_owned();
                     return Err(Stop::Broken(self.starter.unusable(cause)));
@@ -179,51 +166,6 @@ impl Runner {
         };
         Ok(self.running.insert(running))
     }
-}
-
-impl Starter {
-    fn start(&self, cancel: &AtomicBool) -> Result<(Running, Provenance), Stop> {
-        let mut session = Session::start(&self.pack, &self.surroundings).map_err(failed)?;
-        let hello = Request::Hello {
-            protocol: protocol::VERSION,
-            backend: if self.surroundings.visible_gpu.is_empty() { "cpu" } else { "cuda" },
-            device: &self.identity.device.name,
-            method: &self.identity.method,
-        };
-        let greeting = session.ask(&hello, self.pack.timeout().saturating_mul(START_TIMEOUTS), cancel)?;
-        let provenance = self.provenance(greeting).map_err(failed)?;
-        Ok((Running { session, problem: None, checked: HashSet::new() }, provenance))
-    }
-
-    fn provenance(&self, Greeting { protocol, method, stack }: Greeting) -> Result<Provenance, String> {
-        if protocol != protocol::VERSION {
-            let ours = protocol::VERSION;
-            return Err(format!(
-                "the command speaks protocol {protocol}, but this release of kernelfleet speaks {ours}"
-            ));
-        }
-        let mut identity = self.identity.clone();
-        identity.versions.extend(stack);
-        for part in self.pack.stack_parts() {
-            let missing = || format!("the pack's `stack` names `{part}`, but the command gave no version of it");
-            check_word(part, identity.versions.get(part).ok_or_else(missing)?)?;
-        }
-        check_word("method", &method)?;
-        Ok(Provenance { stack: identity.stack_of(&self.pack), method })
-    }
-
-    fn unusable(&self, cause: String) -> BenchError {
-        BenchError::UnusablePack { folder: self.pack.name().into(), cause }
-    }
-}
-
-fn check_word(name: &str, word: &str) -> Result<(), String> {
-    if (1..=MAX_WORD_CHARS).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Ok(());
-    }
-    Err(format!(
-        "the command's `{name}` must be 1 to {MAX_WORD_CHARS} ASCII characters without spaces, but is `{word}`"
-    ))
 }
 
 fn failed(detail: String) -> Stop {

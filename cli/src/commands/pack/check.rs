@@ -118,7 +118,7 @@ impl Args {
 
     /// Each pack has a bench of its own, since they may need different hardware, or clash.
     fn verify(&self, Subject { pack, folder }: &Subject) -> Outcome<Vec<Verdict>> {
-        let shapes = self.shapes.as_ref().map(|path| read_shapes(path, pack)).transpose()?;
+        let shapes = self.shapes.as_ref().map(|path| read_problems(path, pack.op())).transpose().or_corpus_failure()?;
         let backend = match self.backend {
             Backend::Auto if !pack.runs_on(Hardware::Cpu) => Backend::Cuda,
             Backend::Auto if !pack.runs_on(Hardware::Cuda) => Backend::Cpu,
@@ -187,13 +187,6 @@ impl Args {
         } else {
             Ok(())
         }
-    }
-}
-
-fn read_shapes(path: &Path, pack: &Pack) -> Outcome<Vec<Problem>> {
-    match read_problems(path, pack.op()).or_corpus_failure()? {
-        problems if problems.is_empty() => Err(Failure::bad_input(format!("{}: has no problems", path.display()))),
-        problems => Ok(problems),
     }
 }
 

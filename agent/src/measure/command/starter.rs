@@ -1,0 +1,101 @@
+//! Starts a pack's command, and judges its greeting.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use kernelfleet_kernels::Pack;
+use kernelfleet_kernels::rig::{Backend, Identity};
+
+use super::failed;
+use super::group::Surroundings;
+use super::protocol::{self, Greeting, Request};
+use super::session::Session;
+use crate::measure::BenchError;
+use crate::measure::process::Stop;
+
+/// Before its greeting a command may import a framework or build itself: ten minutes, at the default timeout.
+const START_TIMEOUTS: u32 = 20;
+/// Longer than importing PyTorch takes. A person who has waited this long wonders why.
+const SLOW_START: Duration = Duration::from_secs(15);
+/// A method or a version is a word in every sample, and a key in the weight file.
+const MAX_WORD_CHARS: usize = 64;
+
+pub(super) struct Starter {
+    pub pack: Pack,
+    identity: Identity,
+    surroundings: Surroundings,
+}
+
+/// What the command's samples say of how they were made.
+#[derive(PartialEq)]
+pub(super) struct Provenance {
+    pub stack: String,
+    pub method: String,
+}
+
+impl Starter {
+    pub fn new(pack: &Pack, identity: &Identity, cache_dir: Option<&Path>) -> Self {
+        let is_gpu = Backend::of(&identity.device) == Backend::Cuda;
+        let surroundings = Surroundings {
+            visible_gpu: if is_gpu { identity.unit.clone() } else { String::new() },
+            cache: cache_dir.and_then(|cache| std::path::absolute(cache.join("commands").join(pack.name())).ok()),
+        };
+        Self { pack: pack.clone(), identity: identity.clone(), surroundings }
+    }
+
+    pub fn start(&self, cancel: &AtomicBool) -> Result<(Session, Provenance), Stop> {
+        let mut session = Session::start(&self.pack, &self.surroundings).map_err(failed)?;
+        let hello = Request::Hello {
+            protocol: protocol::VERSION,
+            backend: if self.surroundings.visible_gpu.is_empty() { "cpu" } else { "cuda" },
+            device: &self.identity.device.name,
+            method: &self.identity.method,
+        };
+        let greeting = session.ask(&hello, self.pack.timeout().saturating_mul(START_TIMEOUTS), cancel)?;
+        let provenance = self.provenance(greeting).map_err(failed)?;
+        Ok((session, provenance))
+    }
+
+    fn provenance(&self, Greeting { protocol, method, stack }: Greeting) -> Result<Provenance, String> {
+        if protocol != protocol::VERSION {
+            let ours = protocol::VERSION;
+            return Err(format!(
+                "the command speaks protocol {protocol}, but this release of kernelfleet speaks {ours}"
+            ));
+        }
+        let mut identity = self.identity.clone();
+        identity.versions.extend(stack);
+        for part in self.pack.stack_parts() {
+            let missing = || format!("the pack's `stack` names `{part}`, but the command gave no version of it");
+            check_word(part, identity.versions.get(part).ok_or_else(missing)?)?;
+        }
+        check_word("method", &method)?;
+        Ok(Provenance { stack: identity.stack_of(&self.pack), method })
+    }
+
+    pub fn unusable(&self, cause: String) -> BenchError {
+        BenchError::UnusablePack { folder: self.pack.name().into(), cause }
+    }
+}
+
+/// Says nothing once the result is dropped.
+pub(super) fn explain_a_slow_start(pack: &Pack) -> Sender<()> {
+    let (name, (starting, started)) = (pack.name().to_owned(), mpsc::channel());
+    std::thread::spawn(move || {
+        if started.recv_timeout(SLOW_START) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("still waiting for the command of {name} to start; a first build can take minutes");
+        }
+    });
+    starting
+}
+
+fn check_word(name: &str, word: &str) -> Result<(), String> {
+    if (1..=MAX_WORD_CHARS).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Ok(());
+    }
+    Err(format!(
+        "the command's `{name}` must be 1 to {MAX_WORD_CHARS} ASCII characters without spaces, but is `{word}`"
+    ))
+}
