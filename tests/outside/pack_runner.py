@@ -2,91 +2,16 @@
 
 import ctypes
 import itertools
-import math
 import multiprocessing
 import tomllib
 from concurrent.futures import ProcessPoolExecutor
-from ctypes import byref, c_char_p, c_size_t, c_void_p
 from pathlib import Path
 
 import numpy as np
+from raw_launch import DEVICE, STORED_AS, Gpu, decode, encode, evaluate
 
 PACKS = Path(__file__).parents[2] / "kernels/packs"
-DEVICE = {"sm_count": 1, "compute_capability": 8, "shared_bytes_per_block": 48 << 10}
-STORED = {"f32": np.float32, "f16": np.float16, "bf16": np.uint16, "i32": np.int32}
-SCALARS = {"i32": np.int32, "i64": np.int64, "f32": np.float32}
-
-
-def encode(values, dtype):
-    """bf16 is cut short rather than rounded, which is as good for making inputs."""
-    if dtype == "bf16":
-        return (np.asarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
-    return np.array(values, STORED[dtype])
-
-
-def decode(stored):
-    """Gives f64, or the integers themselves."""
-    if stored.dtype == np.uint16:
-        stored = (stored.astype(np.uint32) << 16).view(np.float32)
-    return stored if stored.dtype == np.int32 else stored.astype(np.float64)
-
-
-def evaluate(formula, scope):
-    return eval(str(formula), {"ceil": math.ceil, "floor": math.floor}, scope)
-
-
-def call(function, *args):
-    status = function(*args)
-    assert status == 0, f"{function.__name__} gave {status}"
-
-
-class Gpu:
-    def __init__(self, stand_in, folder):
-        self.cuda, self.nvrtc = ctypes.CDLL(f"{stand_in}/libcuda.so"), ctypes.CDLL(f"{stand_in}/libnvrtc.so.12")
-        self.folder = folder
-        context = c_void_p()
-        call(self.cuda.cuInit, 0)
-        call(self.cuda.cuDevicePrimaryCtxRetain, byref(context), 0)
-        call(self.cuda.cuCtxSetCurrent, context)
-
-    def compile(self, launch, macros):
-        def strings(texts):
-            return (c_char_p * len(texts))(*(text.encode() for text in texts))
-
-        headers = list(self.folder.glob("*.cuh"))
-        texts, names = strings([path.read_text() for path in headers]), strings([path.name for path in headers])
-        options = strings(["--std=c++17", "--gpu-architecture=sm_80", *macros])
-        program, module, function, size = c_void_p(), c_void_p(), c_void_p(), c_size_t()
-        source, name = (self.folder / launch["source"]).read_bytes(), launch["source"].encode()
-        call(self.nvrtc.nvrtcCreateProgram, byref(program), source, name, len(headers), texts, names)
-        call(self.nvrtc.nvrtcCompileProgram, program, len(options), options)
-        call(self.nvrtc.nvrtcGetCUBINSize, program, byref(size))
-        image = ctypes.create_string_buffer(size.value)
-        call(self.nvrtc.nvrtcGetCUBIN, program, image)
-        call(self.cuda.cuModuleLoadData, byref(module), image)
-        call(self.cuda.cuModuleGetFunction, byref(function), module, launch["entry"].encode())
-        return function
-
-    def run(self, launches, default_args, arrays, scope, macros):
-        """Changes `arrays` as the launches do."""
-        addresses = {name: c_void_p() for name in arrays}
-        for name, array in arrays.items():
-            call(self.cuda.cuMemAlloc_v2, byref(addresses[name]), c_size_t(array.nbytes))
-            call(self.cuda.cuMemcpyHtoD_v2, addresses[name], c_void_p(array.ctypes.data), c_size_t(array.nbytes))
-        for launch in launches if isinstance(launches, list) else [launches]:
-            # The stand-in reads eight bytes of every argument.
-            values = [
-                np.uint64([addresses[value].value]) if kind == "buffer" else SCALARS[kind]([evaluate(value, scope)] * 2)
-                for arg in launch.get("args", default_args)
-                for kind, value in arg.items()
-            ]
-            pointers = (c_void_p * len(values))(*(value.ctypes.data for value in values))
-            grid, block = ([int(evaluate(n, scope)) for n in [*launch[key], 1, 1][:3]] for key in ("grid", "block"))
-            function, shared = self.compile(launch, macros), int(evaluate(launch.get("shared_bytes", 0), scope))
-            call(self.cuda.cuLaunchKernel, function, *grid, *block, shared, None, pointers, None)
-        call(self.cuda.cuStreamSynchronize, None)
-        for name, array in arrays.items():
-            call(self.cuda.cuMemcpyDtoH_v2, c_void_p(array.ctypes.data), addresses[name], c_size_t(array.nbytes))
+SCALARS = {"i32": ctypes.c_int32, "i64": ctypes.c_int64, "f32": ctypes.c_float}
 
 
 def programs(manifest, scope):
@@ -101,22 +26,37 @@ def programs(manifest, scope):
                 yield f"{kernel['name']}{list(values)}", kernel, params
 
 
+def start(gpu, folder, launch, args, addresses, scope, macros):
+    values = [
+        addresses[value] if kind == "buffer" else SCALARS[kind](evaluate(value, scope))
+        for arg in launch.get("args", args)
+        for kind, value in arg.items()
+    ]
+    grid, block = ([evaluate(size, scope) for size in [*launch[key], 1, 1][:3]] for key in ("grid", "block"))
+    function = gpu.compile(folder, launch["source"], launch["entry"], macros)
+    gpu.launch(function, grid, block, evaluate(launch.get("shared_bytes", 0), scope), values)
+
+
 def run_here(stand_in, pack, problem, inputs, scalars):
-    manifest, gpu = tomllib.loads((PACKS / pack / "pack.toml").read_text()), Gpu(stand_in, PACKS / pack)
+    manifest, gpu = tomllib.loads((PACKS / pack / "pack.toml").read_text()), Gpu(stand_in)
     labels = {label: problem.get(label, problem["dtype"]) for label in manifest["labels"]}
-    sizes = {f"{label}_bytes": np.dtype(STORED[dtype]).itemsize for label, dtype in labels.items()}
+    sizes = {f"{label}_bytes": np.dtype(STORED_AS[dtype]).itemsize for label, dtype in labels.items()}
     scope = DEVICE | manifest.get("scalars", {}) | scalars | problem | labels | sizes
     results = {}
     for name, table, params in programs(manifest, scope):
-        arrays = {}
+        arrays, dtypes = {}, {}
         for buffer in manifest["buffer"] + table.get("scratch", []):
-            length = int(evaluate(buffer["length"], scope | params))
-            values = inputs.get(buffer["name"], np.full(length, np.nan))
-            arrays[buffer["name"]] = encode(values, labels.get(buffer["dtype"], buffer["dtype"])).reshape(length)
-        macros = [f"-DLABEL_{label.upper()}={value}" for label, value in labels.items()]
-        macros += [f"-D{param.upper()}={value}" for param, value in params.items()]
-        gpu.run(table["launch"], manifest["args"], arrays, scope | params, macros)
-        results[name] = {buffer: decode(array) for buffer, array in arrays.items()}
+            length, dtype = evaluate(buffer["length"], scope | params), labels.get(buffer["dtype"], buffer["dtype"])
+            values = inputs.get(buffer["name"], np.full(length, np.nan)).reshape(length)
+            arrays[buffer["name"]] = values.astype(np.int32) if dtype == "i32" else encode(values, dtype)
+            dtypes[buffer["name"]] = dtype
+        addresses = {buffer: gpu.upload(array) for buffer, array in arrays.items()}
+        macros = params | {f"label_{label}": value for label, value in labels.items()}
+        for launch in table["launch"] if isinstance(table["launch"], list) else [table["launch"]]:
+            start(gpu, PACKS / pack, launch, manifest["args"], addresses, scope | params, macros)
+        for buffer, array in arrays.items():
+            gpu.download(addresses[buffer], array)
+        results[name] = {buffer: decode(array, dtypes[buffer]) for buffer, array in arrays.items()}
     return results
 
 

@@ -7,7 +7,8 @@ import json
 
 import numpy as np
 import pytest
-from pack_runner import decode, encode, run_pack
+from pack_runner import run_pack
+from raw_launch import decode, encode
 
 OPS = [
     "add",
@@ -42,7 +43,7 @@ def test_a_softmax_whose_results_are_subnormal_in_f16_may_round_either_way(kerne
 def normal():
     """Draws values that `dtype` holds exactly."""
     random = np.random.default_rng(1)
-    return lambda dtype, *shape, scale=1, mean=0: decode(encode(random.normal(mean, scale, shape), dtype))
+    return lambda dtype, *shape, scale=1, mean=0: decode(encode(random.normal(mean, scale, shape), dtype), dtype)
 
 
 @pytest.fixture
