@@ -28,6 +28,12 @@ fn scale_at(block: &[u8], at: usize) -> f32 {
     f16::from_le_bytes([block[at], block[at + 1]]).to_f32_const()
 }
 
+/// Ends a turn of an outer loop. Without it, the compiler gathers across turns, and decodes several times more slowly.
+#[inline(always)]
+fn vectorise_only_within() {
+    std::hint::black_box(());
+}
+
 #[inline(always)]
 fn q4_0(block: &[u8; 18], weights: &mut [f32; 32]) {
     let scale = scale_at(block, 0);
@@ -36,6 +42,7 @@ fn q4_0(block: &[u8; 18], weights: &mut [f32; 32]) {
         weights[at] = scale * ((pair & 15) - 8) as f32;
         weights[at + 16] = scale * ((pair >> 4) - 8) as f32;
     }
+    vectorise_only_within();
 }
 
 #[inline(always)]
@@ -73,6 +80,7 @@ fn groups_with_minimums(block: &[u8], nibbles: &[u8], fifth_bits: &[u8], weights
             let level = i32::from(nibbles[at]) >> (group % 2 * 4) & 15 | (i32::from(fifth_bits[at]) >> group & 1) << 4;
             weights[at] = scale * level as f32 - minimum;
         }
+        vectorise_only_within();
     }
 }
 
@@ -80,15 +88,16 @@ fn groups_with_minimums(block: &[u8], nibbles: &[u8], fifth_bits: &[u8], weights
 #[inline(always)]
 fn q6_k(block: &[u8; 210], weights: &mut [f32; 256]) {
     let unit = scale_at(block, 208);
-    for (group, weights) in weights.as_chunks_mut::<16>().0.iter_mut().enumerate() {
-        let scale = unit * f32::from(block[192 + group] as i8);
-        let (half, quarter) = (group / 8, group / 2 % 4);
-        let nibbles = &block[half * 64 + group % 4 * 16..][..16];
-        let pairs = &block[128 + half * 32 + group % 2 * 16..][..16];
-        for at in 0..16 {
+    for (pair, weights) in weights.as_chunks_mut::<32>().0.iter_mut().enumerate() {
+        let (first, second) = (f32::from(block[192 + 2 * pair] as i8), f32::from(block[193 + 2 * pair] as i8));
+        let (half, quarter) = (pair / 4, pair % 4);
+        let (nibbles, tops) = (&block[half * 64 + quarter % 2 * 32..][..32], &block[128 + half * 32..][..32]);
+        for at in 0..32 {
             let low = i32::from(nibbles[at]) >> (quarter / 2 * 4) & 15;
-            weights[at] = scale * ((low | (i32::from(pairs[at]) >> (quarter * 2) & 3) << 4) - 32) as f32;
+            let level = low | (i32::from(tops[at]) >> (quarter * 2) & 3) << 4;
+            weights[at] = unit * if at < 16 { first } else { second } * (level - 32) as f32;
         }
+        vectorise_only_within();
     }
 }
 

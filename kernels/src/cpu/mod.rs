@@ -8,6 +8,7 @@ mod inputs;
 mod lanes;
 mod memory;
 mod operand;
+mod peaks;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -58,7 +59,7 @@ use kernelfleet_ops::Problem;
 
 use crate::Pack;
 use crate::pack::Plan;
-use crate::rig::{Fault, Identity, Rig, Stage};
+use crate::rig::{Fault, Identity, Peaks, Rig, Stage};
 use answer::Judge;
 pub(crate) use executable::Executable;
 use executable::{Call, Entries};
@@ -98,6 +99,10 @@ struct CpuRig {
 impl Rig for CpuRig {
     fn identity(&self) -> &Identity {
         &self.identity
+    }
+
+    fn peaks(&mut self) -> Result<Peaks, Fault> {
+        peaks::probe()
     }
 
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault> {

@@ -1,7 +1,7 @@
 use std::collections::BTreeSet;
 
 use super::{candidates, device};
-use crate::cpu::{CpuStage, NATIVE_PACKS, Noise, host};
+use crate::cpu::{CpuStage, NATIVE_PACKS, Noise, host, open_cpu};
 use crate::pack::{Backend, Plan};
 use crate::rig::Stage;
 use crate::{Pack, PackKind};
@@ -12,9 +12,8 @@ fn native_packs() -> impl Iterator<Item = &'static Pack> {
 
 #[test]
 fn every_candidate_passes_the_checks_of_its_pack() {
-    assert!(native_packs().map(Pack::name).eq(NATIVE_PACKS.map(|(name, _)| name)));
     let mut noise = Noise::default();
-    for pack in native_packs() {
+    for pack in Pack::builtin().iter().filter(|pack| pack.runs_on(Backend::Cpu)) {
         let mut unreached: BTreeSet<_> = pack.candidate_names().collect();
         for problem in pack.check_problems() {
             let plan = Plan::new(pack, &problem, &device()).unwrap();
@@ -28,6 +27,21 @@ fn every_candidate_passes_the_checks_of_its_pack() {
             }
         }
         assert_eq!(unreached, BTreeSet::new());
+    }
+}
+
+#[test]
+fn every_op_has_an_example_and_default_problems_that_run_here() {
+    assert_eq!(BTreeSet::from_iter(native_packs().map(Pack::name)), NATIVE_PACKS.map(|(name, _)| name).into());
+    let device = device();
+    for op in kernelfleet_ops::builtin::ops() {
+        let packs = || Pack::builtin().iter().filter(|pack| pack.op_name() == op.name && pack.runs_on(Backend::Cpu));
+        assert_eq!(packs().flat_map(|pack| pack.default_problems(&device)).take(50).count(), 50, "{}", op.name);
+        for pack in packs() {
+            let fields = pack.example_fields(&device);
+            let example = op.problem(fields.iter().map(|(name, value)| (&**name, &**value))).unwrap();
+            assert!(!pack.candidates_for(&example, &device).is_empty(), "nothing runs {example}");
+        }
     }
 }
 
@@ -61,4 +75,10 @@ fn the_stack_names_the_gemm_crate_that_is_pinned() {
     let manifest = include_str!("../../../Cargo.toml");
     let (_, from_the_name) = manifest.split_once("matrixmultiply").unwrap();
     assert_eq!(from_the_name.split('"').nth(1).unwrap(), format!("={}", host::MATRIXMULTIPLY));
+}
+
+#[test]
+fn the_probe_finds_both_peaks() {
+    let peaks = open_cpu().peaks().unwrap();
+    assert!([peaks.memory_gb_per_s, peaks.tflops_f32].iter().all(|rate| rate.is_some_and(f64::is_normal)));
 }
