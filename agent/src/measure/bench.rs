@@ -102,6 +102,7 @@ impl Bench {
     /// Ends the worker, and with it our hold on the GPU, until there is work again.
     pub fn rest(&mut self) {
         self.station.supervisor.rest();
+        self.station.runners.values_mut().for_each(super::command::Runner::rest);
     }
 
     /// Adds probed rates to the inventory of a GPU whose nominal ones we lack.

@@ -100,6 +100,11 @@ impl Runner {
         }
     }
 
+    /// Ends the command, and with it its hold on the GPU, until there is work again.
+    pub fn rest(&mut self) {
+        self.running = None;
+    }
+
     fn set_up(&mut self, job: &Job<'_>) -> Result<(), Stop> {
         if let Some((_, fault)) = self.refused.as_ref().filter(|(problem, _)| problem == job.problem) {
             return Err(Stop::Fault(fault.clone()));

@@ -82,7 +82,7 @@ impl Subject {
 }
 
 impl Args {
-    pub fn run(self) -> Outcome {
+    pub fn run(mut self) -> Outcome {
         start_logging(true);
         let mut verdicts = Vec::new();
         for subject in self.subjects()? {
@@ -98,7 +98,7 @@ impl Args {
         self.compile_only || !self.arch.is_empty()
     }
 
-    fn subjects(&self) -> Outcome<Vec<Subject>> {
+    fn subjects(&mut self) -> Outcome<Vec<Subject>> {
         if !self.packs.is_empty() {
             self.packs.iter().map(|argument| Subject::named(argument)).collect()
         } else if self.shapes.is_some() {
@@ -107,6 +107,11 @@ impl Args {
             Ok(Pack::builtin().iter().filter(|pack| pack.kind() == PackKind::Cuda).map(Subject::builtin).collect())
         } else {
             let bench = Bench::start(self.options(self.backend, None)?).map_err(agent_failure)?;
+            // Settled once, so that each pack does not look for a GPU again, and warn again.
+            self.backend = match Hardware::of(&bench.inventory().device) {
+                Hardware::Cpu => Backend::Cpu,
+                Hardware::Cuda => Backend::Cuda,
+            };
             Ok(bench.packs().iter().map(Subject::builtin).collect())
         }
     }
