@@ -2,7 +2,7 @@
 
 import json
 
-BENCH = "bench matmul --backend cuda m=3 n=8 k=8 dtype=f32 --candidate cuda_naive".split()
+BENCH = ["bench", "matmul", "--backend", "cuda", "m=3", "n=8", "k=8", "dtype=f32", "--candidate", "cuda_naive"]
 
 
 def test_bench_shows_no_simulated_time(kernelfleet, on_stand_in):
@@ -25,7 +25,7 @@ def test_nothing_learns_from_simulated_times_unless_told_to(kernelfleet, on_stan
     assert "stand-in" in refused.stderr and not (tmp_path / "w").exists()
 
     (tmp_path / "shapes.csv").write_text("elements,dtype\n5,f32\n")
-    run = "run --backend cuda --op add --shapes shapes.csv".split()
+    run = ["run", "--backend", "cuda", "--op", "add", "--shapes", "shapes.csv"]
     assert "--allow-flag simulated" in kernelfleet(*run, status=2, env=on_stand_in()).stderr
     assert not (tmp_path / "kernelfleet-out/weights.safetensors").exists()
     kernelfleet(*run, "--allow-flag", "simulated", env=on_stand_in())

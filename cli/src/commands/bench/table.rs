@@ -22,6 +22,9 @@ pub fn print(problem: &Problem, lines: &[Line], roof: Option<&Roof>) -> io::Resu
     print_line(format!("on {}; method {methods}{roof}", best.device))?;
     print_line("")?;
     candidates(lines).print()?;
+    if best.roofline_share.is_some_and(|share| share > 1.0) {
+        print_line("Above 100%, data stayed in a cache, or the peaks are too low.")?;
+    }
     print_failures(lines)?;
     if let (Some(grade), Some(time_us), Some(budget_us)) = (best.grade, best.time_us, best.budget_us) {
         let (grade, time, share) = (<&str>::from(grade), significant(time_us, 4), 100.0 * time_us / budget_us);

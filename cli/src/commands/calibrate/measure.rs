@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
 use anyhow::anyhow;
-use kernelfleet_agent::measure::Bench;
+use kernelfleet_agent::measure::{Bench, Peaks};
 use kernelfleet_ops::{Device, Sample};
-use kernelfleet_selector::internal::WeightFile;
+use kernelfleet_selector::internal::{WeightFile, has_specs};
 use kernelfleet_trainer::{Problems, calibrate, evaluate, summarise};
 use serde::Serialize;
 
@@ -71,12 +71,13 @@ pub fn calibrate_here(args: &Args) -> Outcome {
     if !unnamed.is_empty() {
         note(format!("the file names no kernels for {unnamed}, so it will predict the fastest one here"));
     }
+    let probed = with_probed_peaks(device.clone(), &mut bench);
     measure(&mut surveys, &mut bench, args)?;
     drop(bench);
 
     let (mut after, mut judgements) = (before.clone(), Vec::new());
     for survey in surveys {
-        judgements.extend(fit(survey, &device, &before, &mut after)?);
+        judgements.extend(fit(survey, (&before, &device), (&mut after, &probed))?);
     }
     if judgements.is_empty() {
         return Err(anyhow!("too little was measured to calibrate any op, so nothing was written").into());
@@ -92,6 +93,22 @@ fn this_device(bench: &Bench, specs: &DeviceSpecs) -> Device {
     let mut device = specs.find(&reported.name).unwrap_or_else(|| reported.clone());
     device.aliases.extend((device.name != reported.name).then(|| reported.name.clone()));
     device.fill_from(reported);
+    device
+}
+
+/// Without peaks, the file takes a device for a typical one of its own, and cannot tell what limits a problem on it.
+fn with_probed_peaks(mut device: Device, bench: &mut Bench) -> Device {
+    if !has_specs(&device)
+        && let Ok(Peaks { memory_gb_per_s, tflops_f32, tflops_f16, .. }) = bench.peaks(&AtomicBool::new(false))
+    {
+        let peaks = [
+            ("memory_gb_per_s", memory_gb_per_s),
+            ("tflops_f32", tflops_f32),
+            ("tflops_f16", tflops_f16.or(tflops_f32)),
+        ];
+        let specs = peaks.into_iter().filter_map(|(name, peak)| Some((name.to_owned(), peak?))).collect();
+        device.fill_from(&Device { specs, ..Device::default() });
+    }
     device
 }
 
@@ -115,11 +132,15 @@ fn measure(surveys: &mut [Survey<'_>], bench: &mut Bench, args: &Args) -> Outcom
     measured
 }
 
-/// Absent, and the op left as it was, if there is too little to go on.
-fn fit(survey: Survey<'_>, device: &Device, before: &WeightFile, after: &mut WeightFile) -> Outcome<Option<Judgement>> {
+/// Absent, and the op left as it was, if there is too little to go on. Each file comes with the device as it knows it.
+fn fit(
+    survey: Survey<'_>,
+    before: (&WeightFile, &Device),
+    (after, probed): (&mut WeightFile, &Device),
+) -> Outcome<Option<Judgement>> {
     let (op, timed, has_more) = (survey.model.op().name.clone(), survey.timed, !survey.is_finished());
     let failure = survey.fitting.iter().find(|sample| !sample.detail.is_empty()).map(|it| it.detail.clone());
-    let [fitting, judging] = [survey.fitting, survey.judging].map(|it| tabulate(survey.model, it, |_| device.clone()));
+    let fitting = tabulate(survey.model, survey.fitting, |_| probed.clone());
     let left_out = describe_left_out(&fitting);
     left_out.iter().for_each(|left_out| note(format!("{op}: {left_out}")));
     if timed < LEAST_PROBLEMS {
@@ -135,7 +156,10 @@ fn fit(survey: Survey<'_>, device: &Device, before: &WeightFile, after: &mut Wei
         return Ok(None);
     }
     calibrate(after, &fitting)?;
-    let [old, new] = [before, after].map(|file| summarise(&evaluate(file, &judging, Problems::All)).pop());
+    let [old, new] = [before, (after, probed)].map(|(file, device)| {
+        let judging = tabulate(survey.model, survey.judging.clone(), |_| device.clone());
+        summarise(&evaluate(file, &judging, Problems::All)).pop()
+    });
     let (old, new) = old.zip(new).ok_or_else(|| anyhow!("the file cannot predict the fresh problems of {op}"))?;
     if new.mape > old.mape {
         note(format!("warning: the file predicted {op} better before; keep it, or give a larger --budget"));

@@ -40,7 +40,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// How long to measure, such as 90s or 10m
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_budget, help_heading = "With --measure")]
+    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_budget)]
+    #[arg(help_heading = "With --measure")]
     budget: Duration,
     /// Also use samples that carry this flag, such as `shared`; flagged samples are otherwise left out
     #[arg(long = "allow-flag", value_name = "FLAG", help_heading = "With --measure")]

@@ -47,9 +47,8 @@ impl Assessment<'_> {
         let example = all.iter().min_by_key(|contest| contest.entries[0].estimate.basis == Basis::Measured);
         let next = example.map(|contest| self.select_command(contest));
         if self.json {
-            return Ok(print_json(
-                &serde_json::json!({ "weights": self.weights.display().to_string(), "held_out": summary, "next": next }),
-            )?);
+            let weights = self.weights.display().to_string();
+            return Ok(print_json(&serde_json::json!({ "weights": weights, "held_out": summary, "next": next }))?);
         }
         match summary {
             Some(summary) => print_summary(&summary)?,
