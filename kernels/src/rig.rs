@@ -18,9 +18,7 @@ pub trait Rig {
     fn compile(&mut self, _pack: &Pack, _problem: &Problem, _candidates: &[Candidate]) {}
 
     /// Probes what the unit can do at best.
-    fn peaks(&mut self) -> Result<Peaks, Fault> {
-        Ok(Peaks::default())
-    }
+    fn peaks(&mut self) -> Result<Peaks, Fault>;
 
     /// Allocates a problem's buffers, fills the inputs and runs the reference.
     fn stage(&mut self, pack: &Pack, problem: &Problem) -> Result<Box<dyn Stage>, Fault>;

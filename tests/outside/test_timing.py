@@ -223,17 +223,17 @@ def test_one_agent_serves_every_gpu_and_its_flagged_samples_stay_out_of_training
 
 
 def test_an_idle_agent_keeps_no_worker_and_serves_every_slice(bin_dir, coordinator, on_stand_in, tmp_path):
-    env = on_stand_in(STAND_IN_GPUS="mig,mig", STAND_IN_LOG=tmp_path / "log")
+    env = on_stand_in(STAND_IN_GPUS="gpu,mig,mig", STAND_IN_LOG=tmp_path / "log")
     del env["CUDA_VISIBLE_DEVICES"]
     command = [bin_dir / "kernelfleet-agent", coordinator, "--gpu", "all"]
     with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.PIPE, text=True) as agent:
         try:
             idle = (line for line in agent.stderr if "nothing is left" in line)
-            assert len(list(itertools.islice(idle, 2))) == 2
+            assert len(list(itertools.islice(idle, 3))) == 3
             assert {path.read_text() for path in Path(f"/proc/{agent.pid}/task").glob("*/children")} == {""}
         finally:
             agent.kill()
-    assert sorted(contexts((tmp_path / "log").read_text().splitlines())) == [uuid(0, "MIG"), uuid(1, "MIG")]
+    assert sorted(contexts((tmp_path / "log").read_text().splitlines())) == [uuid(0), uuid(1, "MIG"), uuid(2, "MIG")]
 
 
 def test_cubins_are_reused_until_they_are_damaged_or_their_source_changes(bench, tmp_path):

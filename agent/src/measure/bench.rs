@@ -99,7 +99,7 @@ impl Bench {
         }
     }
 
-    /// Ends the worker, and with it our hold on the GPU, until there is work again.
+    /// Ends the worker and the commands, and with them our hold on the GPU, until there is work again.
     pub fn rest(&mut self) {
         self.station.supervisor.rest();
         self.station.runners.values_mut().for_each(super::command::Runner::rest);

@@ -17,7 +17,7 @@ pub fn visible_gpus(worker_program: &Path) -> Result<Vec<Gpu>, BenchError> {
 pub(super) fn units(worker_program: &Path) -> Result<Vec<Unit>, BenchError> {
     match process::ask_once(worker_program, &Request::Units)? {
         Ok(Reply::Units(units)) => {
-            Ok(with_hidden_slices(units, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), every_unit))
+            Ok(with_hidden_slices(units, std::env::var("CUDA_VISIBLE_DEVICES").ok().as_deref(), &every_unit()))
         }
         Ok(other) => Err(BenchError::NoCuda(format!("the worker replied {other:?}"))),
         Err(fault) => Err(BenchError::NoCuda(fault.detail)),
@@ -41,10 +41,9 @@ pub(super) fn choose(gpu: &Gpu, units: &[Unit]) -> Result<String, BenchError> {
     }
 }
 
-/// A process that sees a MIG slice may be shown nothing else by CUDA, so the others come from NVML.
-fn with_hidden_slices(mut units: Vec<Unit>, visible: Option<&str>, every_unit: impl Fn() -> Vec<Unit>) -> Vec<Unit> {
-    if units.iter().any(|unit| unit.uuid.starts_with(MIG)) {
-        let every = every_unit();
+/// Where a card has MIG slices, CUDA shows a process only some of the units, so the others come from NVML.
+fn with_hidden_slices(mut units: Vec<Unit>, visible: Option<&str>, every: &[Unit]) -> Vec<Unit> {
+    if every.iter().any(|unit| unit.uuid.starts_with(MIG)) {
         let named = |entry: &str| every.iter().find(|unit| !entry.is_empty() && unit.uuid.starts_with(entry));
         let allowed: Vec<&Unit> = match visible {
             Some(entries) => entries.split(',').map(str::trim).filter_map(named).collect(),
@@ -89,8 +88,9 @@ mod tests {
 
     #[test]
     fn hidden_slices_are_added_only_where_they_are_allowed() {
-        let all = |shown, visible| with_hidden_slices(units(shown), visible, || units(&["MIG-a", "MIG-b", "GPU-c"]));
+        let all = |shown, visible| with_hidden_slices(units(shown), visible, &units(&["MIG-a", "MIG-b", "GPU-c"]));
         assert_eq!(all(&["MIG-a"], None), units(&["MIG-a", "MIG-b", "GPU-c"]));
+        assert_eq!(all(&["GPU-c"], None), units(&["GPU-c", "MIG-a", "MIG-b"]));
         assert_eq!(all(&["MIG-b"], Some("MIG-b, MIG-a")), units(&["MIG-b", "MIG-a"]));
         assert_eq!(all(&["MIG-b"], Some("MIG-b,")), units(&["MIG-b"]));
         assert_eq!(all(&["GPU-c"], Some("1")), units(&["GPU-c"]));
