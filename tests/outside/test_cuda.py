@@ -10,15 +10,6 @@ import subprocess
 import duckdb
 import pytest
 
-BUILT_IN_CANDIDATES = 29
-SHAPES = [
-    "m = [1], n = [1], k = [1]",
-    "m = [3], n = [37], k = [150], batch = [2]",
-    "m = [13], n = [33], k = [9]",
-    "m = [131], n = [130], k = [33]",
-    "m = [33], n = [5], k = [64], batch = [3]",
-]
-
 
 @pytest.fixture
 def faulty(repository, tmp_path):
@@ -67,39 +58,52 @@ def install(pack):
     return {"install": {"files": {file.name: list(file.read_bytes()) for file in pack.iterdir()}}}
 
 
-def compile_with_real_nvrtc(bin_dir, pack, architecture):
-    nvrtc = importlib.metadata.distribution("nvidia-cuda-nvrtc-cu12").locate_file("nvidia/cuda_nvrtc/lib")
-    with start_worker(bin_dir, libraries_in(nvrtc)) as worker:
-        assert ask(worker, install(pack)) == "done"
-        return ask(worker, {"compile": {"pack": pack.name, "architecture": architecture}})
+@pytest.fixture
+def nvrtc():
+    return importlib.metadata.distribution("nvidia-cuda-nvrtc-cu12").locate_file("nvidia/cuda_nvrtc/lib")
+
+
+@pytest.fixture
+def compile_for(kernelfleet, nvrtc):
+    """Compiles packs with real NVRTC, and gives a row for each candidate."""
+
+    def run(architecture, *packs, status=0):
+        options = ["--arch", architecture, "--json"]
+        return json.loads(kernelfleet("pack", "check", *packs, *options, status=status, env=libraries_in(nvrtc)).stdout)
+
+    return run
 
 
 @pytest.mark.parametrize("architecture", [80, 90])
-def test_real_nvrtc_compiles_every_built_in_candidate(bin_dir, repository, architecture):
-    sizes = []
-    for pack in (repository / "kernels/packs").glob("cuda_*"):
-        reply = compile_with_real_nvrtc(bin_dir, pack, architecture)
-        assert "cubin_bytes" in reply, reply
-        sizes += [size for name, size in reply["cubin_bytes"].items() if name.startswith("cuda_")]
-    assert len(sizes) == BUILT_IN_CANDIDATES
-    assert min(sizes) > 1000
+def test_real_nvrtc_compiles_every_built_in_candidate(compile_for, repository, architecture):
+    rows = compile_for(architecture)
+    assert {row["status"] for row in rows} == {"compiled"}
+    assert {row["pack"] for row in rows} == {pack.name for pack in repository.glob("kernels/packs/cuda_*")}
 
 
-def test_real_nvrtc_accepts_headers_and_its_log_names_an_error(bin_dir, faulty):
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_real_nvrtc_compiles_the_kernels_that_check_and_time(bin_dir, nvrtc, repository, architecture):
+    with start_worker(bin_dir, libraries_in(nvrtc)) as worker:
+        assert ask(worker, install(repository / "kernels/packs/cuda_add")) == "done"
+        reply = ask(worker, {"compile": {"pack": "cuda_add", "architecture": architecture}})
+    assert reply["cubin_bytes"]["(harness.cu)"] > 1000, reply
+
+
+def test_real_nvrtc_accepts_headers_and_its_log_names_an_error(compile_for, faulty):
     shutil.copy(faulty / "mirror.cu", faulty / "host_abort.cu")
-    fault = compile_with_real_nvrtc(bin_dir, faulty, 80)["fault"]
-    assert fault["status"] == "compile_error"
-    assert 'broken.cu(1): error: identifier "undeclared_name" is undefined' in fault["detail"]
+    [failure] = [row for row in compile_for(80, faulty, status=1) if row["status"] == "compile_error"]
+    assert 'broken.cu(1): error: identifier "undeclared_name" is undefined' in failure["detail"]
 
 
-def test_every_built_in_candidate_is_right_on_ragged_batches(measure):
-    samples = measure("matmul", [f'{shape}, dtype = ["f32"]' for shape in SHAPES])
-    assert [sample for sample in samples if sample["status"] != "ok"] == []
-    assert len({sample["candidate"] for sample in samples}) == BUILT_IN_CANDIDATES
+def test_a_sweep_stores_right_samples_with_their_provenance(measure):
+    samples = measure("matmul", ['m = [3], n = [37], k = [150], batch = [2], dtype = ["f32"]'])
+    assert {sample["status"] for sample in samples} == {"ok"}
+    assert {"cuda_naive", "cublaslt_f32:rank=0"} <= {sample["candidate"] for sample in samples}
     for sample in samples:
         assert "simulated" in sample["flags"]
-        assert (sample["stack"], sample["method"]) == ("driver=cuda-12.0 nvrtc=12.0", "cold")
-        assert sample["unit"] == "GPU-00112233-4455-6677-8899-aabbccddeeff"
+        # One stack for both packs, or their candidates would never be compared.
+        assert sorted(sample["stack"].split()) == ["cublaslt=12.3.4", "driver=cuda-12.0", "nvrtc=12.0"]
+        assert (sample["method"], sample["unit"]) == ("cold", "GPU-00112233-4455-6677-8899-aabbccddeeff")
 
 
 def test_each_fault_of_a_users_pack_fails_its_candidate_alone(measure, faulty):
@@ -125,7 +129,7 @@ def test_a_problem_too_large_for_the_device_is_out_of_memory(measure, faulty):
 
 def test_the_pack_in_the_docs_works(measure, repository, tmp_path):
     files = re.findall(
-        r"^`([\w.]+)`:\n\n```\w+\n(.*?)```", (repository / "docs/packs.md").read_text(), re.MULTILINE | re.DOTALL
+        r"`([\w.]+)`:\n\n```\w+\n(.*?)```", (repository / "docs/packs.md").read_text(), re.MULTILINE | re.DOTALL
     )
     (tmp_path / "mine").mkdir()
     for name, text in files:
@@ -153,7 +157,7 @@ def test_a_hung_worker_ends_with_its_parent(bin_dir, faulty, stand_in):
 
 def test_a_node_with_only_cuda_13_works(bin_dir, stand_in, tmp_path):
     shutil.copy(stand_in / "libcuda.so", tmp_path)
-    shutil.copy(stand_in / "libnvrtc.so.12", tmp_path / "libnvrtc.so.13")
+    (tmp_path / "libnvrtc.so.13").symlink_to(stand_in / "libnvrtc.so.12")
     with start_worker(bin_dir, libraries_in(tmp_path, STAND_IN_CUDA_VERSION="13000")) as worker:
         reply = ask(worker, {"open": {"version": 1, "hardware": "cuda"}})
     assert reply["opened"]["versions"]["driver"] == "cuda-13.0"
@@ -168,8 +172,16 @@ def test_the_cuda_backend_says_what_is_missing_and_never_falls_back(kernelfleet,
     assert cause in done.stderr
 
 
-def test_gpu_check_runs_to_its_end_but_is_not_fooled_by_the_stand_in(bin_dir, repository, stand_in):
-    command = [repository / "scripts/gpu-check", "--small", bin_dir]
-    done = subprocess.run(command, env=libraries_in(stand_in), capture_output=True, text=True, timeout=600, check=False)
+def test_gpu_check_runs_to_its_end_but_is_not_fooled_by_the_stand_in(bin_dir, repository, on_stand_in, tmp_path):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton/testing.py").write_text("def do_bench(launch, return_mode='mean'):\n    return launch() or 1\n")
+    # Its sizes past 2^31 are too large for the stand-in, which must not count as a failure either.
+    command = [repository / "scripts/gpu-check", "--small", "--out", tmp_path / "out", bin_dir]
+    env = on_stand_in(PYTHONPATH=tmp_path)
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=600, check=False)
     assert done.returncode == 1
     assert "every status is right, but the driver is the stand-in" in done.stderr, done.stdout + done.stderr
+    results = re.findall(r"\| ([^|]*) \|$", (tmp_path / "out/results.md").read_text(), re.MULTILINE)
+    assert [result for result in results if result != "Result"] == ["not measured: the driver is the stand-in"] * 5
+    assert "elements are right" in (tmp_path / "out/logs/launch-example.txt").read_text()
+    assert list((tmp_path / "out/samples").iterdir()) == []

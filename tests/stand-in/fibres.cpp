@@ -14,8 +14,8 @@ namespace {
 // Not a power of two, or the tops of all stacks would compete for the same lines of the cache.
 constexpr size_t STACK_BYTES = (64 << 10) + 576;
 
-// Enough to touch more than the last page of a buffer, which note_reach cannot see.
-constexpr size_t SPARSE_BLOCKS = 8;
+// How many blocks run at each end of a grid, in sparse mode.
+constexpr size_t SPARSE_BLOCKS = 2;
 
 enum class State { READY, AT_BARRIER, AT_COLLECTIVE, DONE };
 

@@ -29,6 +29,8 @@ size_t used_bytes = 0;
 size_t round_up(size_t bytes, size_t unit) { return (bytes + unit - 1) / unit * unit; }
 
 template <class Visit> void each_margin_byte(char* start, const Allocation& allocation, Visit visit) {
+    // A margin would count as a touch of its page.
+    if (is_sparse()) return;
     const auto cover = [&](char* from, char* to) {
         for (; from < to; ++from) visit(*from, static_cast<char>(MARGIN[reinterpret_cast<size_t>(from) % 4]));
     };
@@ -75,14 +77,13 @@ void note_reach() {
     const size_t page = getpagesize();
     for (const auto& [start, allocation] : allocations) {
         if (allocation.bytes < LARGE_BYTES) continue;
-        // The first and last pages hold the margins.
-        const auto inner = allocation.pages.subspan(page, allocation.pages.size() - 2 * page);
+        const std::span<char> pages = allocation.pages;
         static std::vector<unsigned char> touched;
-        touched.resize(inner.size() / page);
-        mincore(inner.data(), inner.size(), touched.data());
+        touched.resize(pages.size() / page);
+        mincore(pages.data(), pages.size(), touched.data());
         const auto* last = static_cast<unsigned char*>(memrchr(touched.data(), 1, touched.size()));
         if (last) note("reach " + std::to_string(double(last - touched.data()) / touched.size()));
-        madvise(inner.data(), inner.size(), MADV_DONTNEED);
+        madvise(pages.data(), pages.size(), MADV_DONTNEED);
     }
 }
 

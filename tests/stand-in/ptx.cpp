@@ -91,7 +91,8 @@ std::string instruction(const std::string& text) {
     std::string opcode, rest, shape, code;
     if (!(words >> opcode)) return "";
     if (opcode[0] == '@') {
-        code = opcode[1] == '!' ? "if (!" + operand(opcode.substr(2)) + ") " : "if (" + operand(opcode.substr(1)) + ") ";
+        const bool negated = opcode[1] == '!';
+        code = (negated ? "if (!" : "if (") + operand(opcode.substr(1 + negated)) + ") ";
         words >> opcode;
     }
     if (std::string type; opcode == ".reg") words >> type;

@@ -105,7 +105,8 @@ Result cuEventSynchronize(Event* event) {
 }
 
 Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
-    return enqueue(stream, true, [=] { return event->stream == &resolve(stream) ? SUCCESS : cuEventSynchronize(event); });
+    if (event->stream == &resolve(stream)) return state();
+    return enqueue(stream, true, [=] { return cuEventSynchronize(event); });
 }
 
 Result cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {

@@ -32,7 +32,9 @@ void shuffle(void* const* lanes) {
 
 void ballot(void* const* lanes) {
     unsigned votes = 0;
-    for (unsigned lane = 0; lane < WARP; ++lane) votes |= lanes[lane] ? *static_cast<unsigned*>(lanes[lane]) << lane : 0;
+    for (unsigned lane = 0; lane < WARP; ++lane) {
+        if (lanes[lane]) votes |= *static_cast<unsigned*>(lanes[lane]) << lane;
+    }
     for (void* lane : std::span(lanes, WARP)) {
         if (lane) *static_cast<unsigned*>(lane) = votes;
     }
