@@ -23,6 +23,7 @@ PROTOCOL = 1
 MIN_READING_NS = 150_000
 # About a millisecond, in which Python can queue a launch and its two events.
 HOLD_CYCLES = 2_000_000
+BURST_US, MAX_BURST = 500, 64
 
 Kernel = Callable[[], Any]
 
@@ -105,18 +106,23 @@ class CudaEvents:
         self._flush = torch.empty(2 * l2_bytes, dtype=torch.int8, device="cuda")
 
     def reading_us(self, kernel: Kernel) -> float:
-        start, end = (self._cuda.Event(enable_timing=True) for _ in range(2))
         if self.method == "cold":
             self._flush.zero_()
-        else:
-            kernel()
-        # Holds the stream, so that the time does not include Python's queueing of the launch.
-        self._cuda._sleep(HOLD_CYCLES)
+            return self._mean_us(kernel, 1)
+        # As for built-in kernels, a burst hides what the two events cost. The launch before it warms the caches.
+        launches = BURST_US / max(self._mean_us(kernel, 1), 1)
+        return self._mean_us(kernel, min(int(launches) + 1, MAX_BURST))
+
+    def _mean_us(self, kernel: Kernel, launches: int) -> float:
+        start, end = (self._cuda.Event(enable_timing=True) for _ in range(2))
+        # Holds the stream, so that the time does not include Python's queueing of the launches.
+        self._cuda._sleep(HOLD_CYCLES * launches)
         start.record()
-        kernel()
+        for _ in range(launches):
+            kernel()
         end.record()
         end.synchronize()
-        return float(start.elapsed_time(end)) * 1000
+        return float(start.elapsed_time(end)) * 1000 / launches
 
 
 def torch_timer(backend: str, method: str) -> Timer:

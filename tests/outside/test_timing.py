@@ -123,8 +123,8 @@ def test_a_calm_sample_has_its_conditions_and_no_flag_even_under_host_pids(bench
     ("variables", "flags", "others"),
     [
         ({"STAND_IN_THROTTLE": THERMAL_SLOWDOWN}, ["throttled"], 0),
-        ({"STAND_IN_THROTTLE": POWER_CAP, "STAND_IN_LOST_MHZ": 1000}, ["throttled"], 0),
-        ({"STAND_IN_THROTTLE": POWER_CAP, "STAND_IN_LOST_MHZ": 100}, [], 0),
+        ({"STAND_IN_THROTTLE": POWER_CAP, "STAND_IN_LOST_MHZ": 4000}, ["throttled"], 0),
+        ({"STAND_IN_THROTTLE": POWER_CAP, "STAND_IN_LOST_MHZ": 1000}, [], 0),
         ({"STAND_IN_STRANGERS": 2}, ["shared"], 2),
         ({"STAND_IN_STRANGERS": 1, "STAND_IN_PID_OFFSET": 10_000_000}, ["shared"], 1),
         ({"STAND_IN_STRANGERS": 1, "STAND_IN_NO_NVML": 1}, [], None),

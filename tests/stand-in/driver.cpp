@@ -115,6 +115,7 @@ Result cuDevicePrimaryCtxRelease_v2(int device) { return check(device); }
 Result cuCtxSetCurrent(Unit* chosen) { return context = chosen, check(0); }
 Result cuCtxGetCurrent(Unit** found) { return *found = context, check(0); }
 Result cuCtxGetDevice(int* device) { return context ? *device = context - visible.data(), SUCCESS : INVALID_CONTEXT; }
+Result cuCtxGetId(Unit* unit, unsigned long long* id) { return *id = 1 + (unit - visible.data()), SUCCESS; }
 Result cuCtxSynchronize() { return drain_all(true); }
 }
 

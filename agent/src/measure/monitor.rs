@@ -17,8 +17,11 @@ const SLOWDOWNS: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
     .union(ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN)
     .union(ThrottleReasons::SW_THERMAL_SLOWDOWN);
 
-/// A healthy GPU under heavy load sits at its power cap, so that counts only below this share of the top clock.
-const CAPPED_CLOCK_SHARE: f64 = 0.75;
+/// A healthy GPU under heavy load sits at its power cap. A 70 W card may then run at its base clock, which is little
+/// over this share of its top one.
+const CAPPED_CLOCK_SHARE: f64 = 1.0 / 3.0;
+/// Under a cap that its owner has lowered, a card stands for its model only while it stays near its top clock.
+const LOWERED_CAP_CLOCK_SHARE: f64 = 0.75;
 
 /// The library, loaded once, or why it cannot be.
 pub(super) fn nvml() -> Result<&'static Nvml, &'static str> {
@@ -58,14 +61,19 @@ impl Monitor {
             other_processes: listed.map(|listed| strangers(listed.iter().map(|process| process.pid), ours, group_of)),
         };
         let clock_share = || Some(conditions.sm_clock_mhz? / f64::from(card.max_clock_info(Clock::SM).ok()?));
-        let throttled = card.current_throttle_reasons().is_ok_and(|reasons| is_throttled(reasons, clock_share));
+        let is_lowered = || Some(card.enforced_power_limit().ok()? < card.power_management_limit_default().ok()?);
+        let is_slow = || is_too_slow(clock_share(), is_lowered() == Some(true));
+        let throttled = card.current_throttle_reasons().is_ok_and(|reasons| is_throttled(reasons, is_slow));
         Look { conditions, throttled }
     }
 }
 
-fn is_throttled(reasons: ThrottleReasons, clock_share: impl Fn() -> Option<f64>) -> bool {
-    reasons.intersects(SLOWDOWNS)
-        || (reasons.contains(ThrottleReasons::SW_POWER_CAP) && clock_share().is_some_and(|it| it < CAPPED_CLOCK_SHARE))
+fn is_throttled(reasons: ThrottleReasons, is_slow: impl Fn() -> bool) -> bool {
+    reasons.intersects(SLOWDOWNS) || (reasons.contains(ThrottleReasons::SW_POWER_CAP) && is_slow())
+}
+
+fn is_too_slow(clock_share: Option<f64>, cap_is_lowered: bool) -> bool {
+    clock_share.is_some_and(|share| share < if cap_is_lowered { LOWERED_CAP_CLOCK_SHARE } else { CAPPED_CLOCK_SHARE })
 }
 
 /// In a container NVML may list the host's PIDs. If none is ours, each of our processes is taken to be one of them.
@@ -82,15 +90,16 @@ fn group_of(pid: u32) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use super::{ThrottleReasons, is_throttled, strangers};
+    use super::{ThrottleReasons, is_throttled, is_too_slow, strangers};
 
     #[test]
     fn a_power_cap_counts_only_when_it_costs_much_of_the_clock() {
-        let capped = |share| is_throttled(ThrottleReasons::SW_POWER_CAP, || share);
-        assert_eq!([Some(0.5), Some(0.9), None].map(capped), [true, false, false]);
-        assert!(is_throttled(ThrottleReasons::HW_THERMAL_SLOWDOWN, || Some(1.0)));
+        let capped = |share, lowered| is_throttled(ThrottleReasons::SW_POWER_CAP, || is_too_slow(share, lowered));
+        assert_eq!([Some(0.2), Some(0.5), None].map(|share| capped(share, false)), [true, false, false]);
+        assert_eq!([Some(0.5), Some(0.9)].map(|share| capped(share, true)), [true, false]);
+        assert!(is_throttled(ThrottleReasons::HW_THERMAL_SLOWDOWN, || false));
         let locked_or_idle = ThrottleReasons::APPLICATIONS_CLOCKS_SETTING | ThrottleReasons::GPU_IDLE;
-        assert!(!is_throttled(locked_or_idle, || Some(0.2)));
+        assert!(!is_throttled(locked_or_idle, || true));
     }
 
     #[test]

@@ -33,8 +33,9 @@ pub(super) fn offered(own: Vec<Pack>, folders: &[PathBuf], identity: &Identity) 
         pack.kind() != PackKind::Native || pack.stack_parts().iter().all(|name| identity.versions.contains_key(name))
     };
     let keeps_its_place = |built_in: &&Pack| {
-        let rival = own.iter().find(|pack| clash(pack, built_in).is_some());
-        rival.inspect(|pack| tracing::info!("`{}` displaces the built-in `{}`", pack.name(), built_in.name())).is_none()
+        let rival = own.iter().find_map(|pack| Some((pack.name(), clash(pack, built_in)?)));
+        let name = built_in.name();
+        rival.inspect(|(own, cause)| tracing::warn!("`{own}` displaces the built-in `{name}`: {cause}")).is_none()
     };
     let built_in = Pack::builtin().iter().filter(|pack| pack.runs_on(backend));
     Ok(own.iter().chain(built_in.filter(has_libraries).filter(keeps_its_place)).cloned().collect())

@@ -31,6 +31,9 @@ const TIME_LIMIT_US: f64 = 20_000.0;
 /// For normal noise, the median's standard error is this many median absolute deviations over the root of the count.
 const ERROR_PER_DEVIATION: f64 = 1.4826 * 1.2533;
 
+/// A little over the coarsest step of a GPU's event timer, 1.024 µs.
+const TICK_US: f64 = 1.1;
+
 /// Times in microseconds, in ascending order.
 #[derive(Debug, Default)]
 pub(super) struct Readings(Vec<f64>);
@@ -41,7 +44,14 @@ impl Readings {
     }
 
     pub fn median_us(&self) -> Option<f64> {
-        self.quantile(0.5)
+        self.around_a_tick().map_or(self.quantile(0.5), |near| near.spread().mean_us)
+    }
+
+    /// Where most readings are equal, the timer is coarse: the time lies between its ticks, and the others say where.
+    fn around_a_tick(&self) -> Option<Self> {
+        let median = self.quantile(0.5)?;
+        let is_coarse = 2 * self.0.iter().filter(|time| **time == median).count() > self.0.len();
+        is_coarse.then(|| self.0.iter().copied().filter(|time| (time - median).abs() <= TICK_US).collect())
     }
 
     /// `leader_us` is the lowest median among the problem's candidates.
@@ -69,8 +79,11 @@ impl Readings {
 
     fn relative_error(&self) -> Option<f64> {
         let median = self.median_us()?;
+        if let Some(near) = self.around_a_tick() {
+            return Some(near.spread().stddev_us? / (near.0.len() as f64).sqrt() / median);
+        }
         let deviations: Self = self.0.iter().map(|time| (time - median).abs()).collect();
-        Some(ERROR_PER_DEVIATION * deviations.median_us()? / (self.0.len() as f64).sqrt() / median)
+        Some(ERROR_PER_DEVIATION * deviations.quantile(0.5)? / (self.0.len() as f64).sqrt() / median)
     }
 
     fn quantile(&self, share: f64) -> Option<f64> {
@@ -105,6 +118,14 @@ mod tests {
     #[test]
     fn a_steady_kernel_stops_early_despite_an_outlier() {
         assert_eq!(taken(&[100.0, 100.5, 900.0, 99.8, 100.2], 100.0), 5);
+    }
+
+    #[test]
+    fn a_coarse_timer_is_not_taken_for_a_tight_one() {
+        let ticks = [5.0, 5.0, 6.0, 5.0, 900.0, 5.0, 6.0, 5.0, 5.0];
+        assert_eq!(taken(&ticks, 5.0), 40);
+        assert_eq!(ticks.into_iter().collect::<Readings>().median_us(), Some(5.25));
+        assert_eq!(taken(&ticks.map(|time| time + 100.0), 105.0), 5);
     }
 
     #[test]

@@ -85,6 +85,7 @@ fn bad_input_is_refused_before_anything_is_timed() {
         ("matmul q=1", "no dim or label `q`"),
         ("matmul m=-1", "`-1`"),
         ("matmul m=1 m=2", "`m` is given twice"),
+        ("add elements=1.5", "must be a whole number"),
         ("matmul m", "NAME=VALUE"),
         ("matmul --shapes shapes.csv --corpus corpus", "dtype=imaginary"),
         ("matmul --candidate nonesuch", "no candidate with `nonesuch`"),

@@ -37,12 +37,16 @@ type Job<'a> = Box<dyn FnOnce() + Send + 'a>;
 
 /// Runs the jobs at once. The caller takes the first, so one thread fewer has to wake.
 fn run(jobs: &mut dyn Iterator<Item = Job<'_>>) {
-    static POOL: LazyLock<Option<ThreadPool>> =
-        LazyLock::new(|| ThreadPoolBuilder::new().num_threads((count() - 1).max(1)).build().ok());
+    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
+        let builder = ThreadPoolBuilder::new().num_threads((count() - 1).max(1));
+        #[cfg(target_os = "linux")]
+        let builder = builder.start_handler(|_| placement::enrol());
+        builder.build().ok()
+    });
     let Some(pool) = &*POOL else { return jobs.for_each(|job| job()) };
     pool.in_place_scope(|scope| {
         #[cfg(target_os = "linux")]
-        placement::keep_off_this_core(pool);
+        placement::keep_off_this_core();
         let first = jobs.next();
         jobs.for_each(|job| scope.spawn(move |_| job()));
         first.into_iter().for_each(|job| job());
@@ -53,13 +57,21 @@ fn run(jobs: &mut dyn Iterator<Item = Job<'_>>) {
 /// milliseconds. The parts then run in turn, and a threaded kernel has two quite different times.
 #[cfg(target_os = "linux")]
 mod placement {
-    use std::sync::OnceLock;
     use std::sync::atomic::{AtomicI32, Ordering};
+    use std::sync::{Mutex, PoisonError};
+
+    static THREAD_IDS: Mutex<Vec<libc::pid_t>> = Mutex::new(Vec::new());
+    static AVOIDED: AtomicI32 = AtomicI32::new(-1);
+
+    /// Each thread reports itself. Asking the pool would make a caller from another pool run that pool's jobs meanwhile.
+    pub(super) fn enrol() {
+        // SAFETY: the call has no arguments, and cannot fail.
+        THREAD_IDS.lock().unwrap_or_else(PoisonError::into_inner).push(unsafe { libc::gettid() });
+        AVOIDED.store(-1, Ordering::Relaxed);
+    }
 
     /// Costs a system call for each of the pool's threads, but only when the caller has moved.
-    pub(super) fn keep_off_this_core(pool: &rayon::ThreadPool) {
-        static THREAD_IDS: OnceLock<Vec<libc::pid_t>> = OnceLock::new();
-        static AVOIDED: AtomicI32 = AtomicI32::new(-1);
+    pub(super) fn keep_off_this_core() {
         // SAFETY: all zeros is a valid set, each call is given its size, and `core` is checked to be within it.
         unsafe {
             let core = libc::sched_getcpu();
@@ -69,7 +81,7 @@ mod placement {
             let mut others: libc::cpu_set_t = std::mem::zeroed();
             libc::sched_getaffinity(0, size_of_val(&others), &mut others);
             libc::CPU_CLR(core as usize, &mut others);
-            for thread in THREAD_IDS.get_or_init(|| pool.broadcast(|_| libc::gettid())) {
+            for thread in THREAD_IDS.lock().unwrap_or_else(PoisonError::into_inner).iter() {
                 // A refusal, as of an empty set, only leaves the thread where it was.
                 libc::sched_setaffinity(*thread, size_of_val(&others), &others);
             }

@@ -16,7 +16,7 @@ use crate::{Pack, PackKind};
 
 pub(crate) struct Borrowed {
     pub device: Device,
-    context: sys::CUcontext,
+    context_id: u64,
     compiler: Compiler,
     driver_major: i32,
 }
@@ -27,13 +27,13 @@ unsafe impl Send for Borrowed {}
 impl Borrowed {
     pub fn current() -> Result<Self, Fault> {
         let driver = probe::driver().map_err(Fault::failed)?;
-        let (context, mut handle) = (current_context()?, 0);
+        let (context_id, mut handle) = (current_context_id()?, 0);
         // SAFETY: a context is current, and `handle` outlives the call.
         unsafe { sys::cuCtxGetDevice(&mut handle) }.result()?;
         let card = probe::card(handle)?;
         let nvrtc = nvrtc::Nvrtc::open(Some(driver.major)).map_err(Fault::failed)?;
         let compiler = Compiler::new(nvrtc, card.architecture);
-        Ok(Self { device: card.device, context, compiler, driver_major: driver.major })
+        Ok(Self { device: card.device, context_id, compiler, driver_major: driver.major })
     }
 
     pub fn can_run(&self, pack: &Pack) -> bool {
@@ -41,7 +41,7 @@ impl Borrowed {
     }
 
     pub fn load(&self, program: &Program) -> Result<Executable, Fault> {
-        if current_context()? != self.context {
+        if current_context_id()? != self.context_id {
             return Err(Fault::failed("the current CUDA context is not the one that this launcher was made in"));
         }
         let stream = Stream(ptr::null_mut());
@@ -56,7 +56,11 @@ impl Borrowed {
     }
 }
 
-fn current_context() -> Result<sys::CUcontext, Fault> {
-    cudarc::driver::result::ctx::get_current()?
-        .ok_or_else(|| Fault::failed("no CUDA context is current on this thread"))
+/// Unlike its address, a context's id is not used again once it has ended and taken our modules with it.
+fn current_context_id() -> Result<u64, Fault> {
+    let none = || Fault::failed("no CUDA context is current on this thread");
+    let (context, mut id) = (cudarc::driver::result::ctx::get_current()?.ok_or_else(none)?, 0);
+    // SAFETY: the context came from the driver, and `id` outlives the call.
+    unsafe { sys::cuCtxGetId(context, &mut id) }.result()?;
+    Ok(id)
 }

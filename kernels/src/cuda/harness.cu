@@ -16,7 +16,9 @@ __device__ unsigned random_bits(long long seed, long long index) {
 }
 
 // Uniform on [-1, 1], with every bit of the significand in use.
-__device__ float random_number(long long seed, long long index) { return (int)random_bits(seed, index) / 2147483648.0f; }
+__device__ float random_number(long long seed, long long index) {
+    return (int)random_bits(seed, index) / 2147483648.0f;
+}
 
 __device__ float load(const void* values, Dtype dtype, long long index) {
     switch (dtype) {
@@ -69,8 +71,8 @@ extern "C" __global__ void find_mismatch(const void* found, const void* expected
     double first = -1;
     EACH_INDEX(index, length) {
         const float right = load(expected, dtype, index);
-        const bool agrees = dtype == I32 ? ((const int*)found)[index] == ((const int*)expected)[index]
-                                         : fabsf(load(found, dtype, index) - right) <= relative * (fabsf(right) + typical);
+        const bool is_close = fabsf(load(found, dtype, index) - right) <= relative * (fabsf(right) + typical);
+        const bool agrees = dtype == I32 ? ((const int*)found)[index] == ((const int*)expected)[index] : is_close;
         if (!agrees && first < 0) first = (double)index;
     }
     reports[thread()] = first;

@@ -21,9 +21,9 @@ use std::rc::Rc;
 
 use kernelfleet_ops::{Candidate, Problem};
 
+use crate::Pack;
 use crate::pack::Plan;
 use crate::rig::{Fault, Identity, Method, Peaks, Rig, Stage};
-use crate::Pack;
 pub(crate) use borrowed::Borrowed;
 pub use cache::default_cache_dir;
 use check::Checker;

@@ -96,3 +96,16 @@ fn wrong_buffers_are_refused() {
     let askew = &mut bytemuck::cast_slice_mut::<f32, u8>(&mut y)[1..9];
     assert_eq!(refusal(Some(HostBuffer::output(askew))), "`y` must be aligned to 4 bytes");
 }
+
+#[test]
+fn threaded_kernels_run_from_a_callers_own_pool() {
+    use rayon::prelude::{IntoParallelIterator, ParallelIterator};
+    let product = |_| {
+        let mut kernel = first_kernel(&request("matmul", &[("m", 64), ("n", 64), ("k", 64)]));
+        let (ones, mut c) = ([1f32; 64 * 64], vec![0f32; 64 * 64]);
+        kernel.run([HostBuffer::input(&ones), HostBuffer::input(&ones), HostBuffer::output(&mut c)]).unwrap();
+        c.iter().all(|sum| *sum == 64.0)
+    };
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+    assert!(pool.install(|| (0..64).into_par_iter().all(product)));
+}

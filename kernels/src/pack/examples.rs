@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use kernelfleet_ops::{DefaultValue, Device, Op, Params, Problem, ProblemError, Scope};
 
 use super::manifest::{Fields, Labels};
-use super::{Backend, Pack};
+use super::{Backend, Pack, Plan};
 
 /// Seams for the agent and the command line, which may change in any release.
 #[doc(hidden)]
@@ -29,6 +29,11 @@ impl Pack {
         }
         problems.retain(|problem| seen.insert(problem.to_string()));
         problems
+    }
+
+    /// Why the problem's buffers cannot be sized, if they cannot: a dim may not be whole, for one.
+    pub fn size_fault(&self, problem: &Problem, device: &Device) -> Option<String> {
+        Plan::new(self, problem, device).err().map(|fault| fault.detail)
     }
 
     /// How many tokens one launch handles, where that means something.

@@ -159,9 +159,10 @@ impl Plan {
 
     fn whole<T: TryFrom<i64>>(&self, amount: &Amount, params: &Params) -> Result<T, Fault> {
         let value = self.value(amount, params);
+        let kind = std::any::type_name::<T>().replace("usize", "number");
         let exact = (value.fract() == 0.0 && value.abs() <= LARGEST_EXACT).then_some(value as i64);
-        exact.and_then(|exact| T::try_from(exact).ok()).ok_or_else(|| {
-            Fault::failed(format!("`{}` is {value}, but must be a whole {}", amount.0, std::any::type_name::<T>()))
-        })
+        exact
+            .and_then(|exact| T::try_from(exact).ok())
+            .ok_or_else(|| Fault::failed(format!("`{}` is {value}, but must be a whole {kind}", amount.0)))
     }
 }

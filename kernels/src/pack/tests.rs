@@ -94,7 +94,7 @@ fn sizes_hold_past_32_bits_and_must_be_whole() {
     assert_eq!(program.steps[0].arguments, [Argument::Buffer(0), Argument::I64(5_000_000_000), Argument::F32(0.5)]);
     let grid = large.reference().unwrap_err();
     assert_eq!(grid.detail, "`n` is 5000000000, but must be a whole u32");
-    assert_eq!(plan("2.5").err().unwrap().detail, "`n` is 2.5, but must be a whole usize");
+    assert_eq!(plan("2.5").err().unwrap().detail, "`n` is 2.5, but must be a whole number");
 }
 
 #[test]

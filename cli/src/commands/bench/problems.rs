@@ -49,6 +49,11 @@ fn work_item(problem: Problem, wanted: &[String], bench: &Bench) -> Outcome<Work
     if able.is_empty() {
         return Err(Failure::bad_input(why_nothing_runs(&item, bench.inventory())));
     }
+    let device = &bench.inventory().device;
+    let mut serving = packs.iter().filter(|pack| !pack.candidates_for(&item.problem, device).is_empty());
+    if let Some(fault) = serving.find_map(|pack| pack.size_fault(&item.problem, device)) {
+        return Err(Failure::bad_input(format!("{}: {fault}", item.problem)));
+    }
     let is_wanted = |it: &Candidate| wanted.is_empty() || wanted.iter().any(|text| it.name.contains(text));
     if !able.iter().any(is_wanted) {
         let mut kernels: Vec<_> = able.iter().filter_map(|candidate| candidate.name.split(':').next()).collect();

@@ -47,7 +47,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        if self.out.contains("://") {
+        if self.out.contains("://") || Path::new(&self.out).is_file() {
             return Err(Failure::bad_input(format!("--out must be a folder, but is `{}`", self.out)));
         }
         let out = Path::new(&self.out);
