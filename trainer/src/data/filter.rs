@@ -23,7 +23,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub(super) fn admit(&self, sample: &Sample, catalog: &Catalog) -> Result<(), String> {
+    pub(crate) fn admit(&self, sample: &Sample, catalog: &Catalog) -> Result<(), String> {
         let fields = [
             ("op", &self.ops, &sample.problem.op),
             ("stack", &self.stacks, &sample.stack),

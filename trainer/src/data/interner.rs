@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 /// Numbers values as they arrive, and later renumbers them in sorted order.
-pub(super) struct Interner<T> {
+pub(crate) struct Interner<T> {
     numbers: BTreeMap<T, u32>,
 }
 

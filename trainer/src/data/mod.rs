@@ -10,6 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kernelfleet_ops::{Catalog, Sample};
 
 pub use self::filter::Filter;
+pub(crate) use self::interner::Interner;
 use self::table::TableBuilder;
 pub(crate) use self::table::{Row, Table};
 

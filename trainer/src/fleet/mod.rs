@@ -1,0 +1,15 @@
+//! What a corpus says about a fleet: which units are slow, and what a new stack changed.
+//!
+//! Both compare like with like: one candidate, of one revision, on one problem, by one method. No model is involved.
+
+mod compare;
+mod outliers;
+mod ratio;
+mod readings;
+#[cfg(test)]
+mod tests;
+
+pub use compare::{Comparison, StackError, compare_stacks};
+pub use outliers::{UnitReport, judge_units};
+pub use ratio::Ratio;
+pub use readings::Readings;

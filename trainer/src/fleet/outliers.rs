@@ -1,0 +1,116 @@
+//! Compares each unit with the other units of its model, on the work that they share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelfleet_ops::Status;
+use serde::Serialize;
+
+use super::readings::{Reading, log_time, sensors};
+use super::{Ratio, Readings};
+use crate::stats::median;
+
+/// A unit is compared with at most this many peers on one candidate. More would not move the median.
+const MAX_PEERS: usize = 64;
+
+/// One unit, beside its peers.
+#[derive(Clone, Debug, Serialize)]
+pub struct UnitReport {
+    pub device: String,
+    pub unit: String,
+    pub nodes: Vec<String>,
+    pub is_outlier: bool,
+    /// Its time over its peers'. Absent if no other unit has timed the same work.
+    pub ratio: Option<Ratio>,
+    pub ratio_by_op: BTreeMap<String, Ratio>,
+    pub peers: usize,
+    /// Candidates that were wrong or crashed here, and that every peer ran rightly.
+    pub lone_failures: usize,
+    pub failure_example: Option<String>,
+    pub flagged_share: f64,
+    /// Medians of its clocks, power and temperature.
+    pub conditions: BTreeMap<&'static str, f64>,
+    /// The same for its whole model.
+    pub model_conditions: BTreeMap<&'static str, f64>,
+}
+
+/// A device model, and a unit of it.
+type UnitId = (u32, u32);
+
+#[derive(Default)]
+struct Evidence {
+    /// The log ratio of each candidate, by op and problem.
+    logs: BTreeMap<(u32, u32), Vec<f64>>,
+    peers: BTreeSet<u32>,
+    lone_failures: Vec<Reading>,
+}
+
+/// A report on every named unit: outliers first, and the slowest first. `share` is the least slowdown that counts.
+pub fn judge_units(readings: Readings, share: f64) -> Vec<UnitReport> {
+    let (names, mut rows) = readings.finish();
+    let name = |number: u32| names[number as usize].clone();
+    rows.retain(|row| !names[row.unit as usize].is_empty());
+    let work = |row: &Reading| (row.device, row.stack, row.method, row.problem, row.candidate, row.revision);
+    rows.sort_by_key(|row| (work(row), row.unit));
+    let mut evidence = BTreeMap::new();
+    rows.chunk_by(|left, right| work(left) == work(right)).for_each(|alike| weigh(alike, &mut evidence));
+
+    rows.sort_by_key(|row| (row.device, row.unit));
+    let mut reports = Vec::new();
+    for model in rows.chunk_by(|left, right| left.device == right.device) {
+        let model_conditions = sensors(model.iter());
+        for own in model.chunk_by(|left, right| left.unit == right.unit) {
+            let Evidence { logs, peers, lone_failures } =
+                evidence.remove(&(own[0].device, own[0].unit)).unwrap_or_default();
+            // A problem's candidates are timed together, so they are one piece of evidence.
+            let problems: Vec<_> = logs.into_iter().filter_map(|((op, _), logs)| Some((op, median(logs)?))).collect();
+            let ratio_of = |part: &[(u32, f64)]| Ratio::of_logs(part.iter().map(|(_, log)| *log));
+            let ops = problems.chunk_by(|left, right| left.0 == right.0);
+            let ratio_by_op: BTreeMap<_, _> = ops.filter_map(|part| Some((name(part[0].0), ratio_of(part)?))).collect();
+            let ratio = ratio_of(&problems);
+            // Bad memory slows only some ops.
+            let is_slow = ratio.iter().chain(ratio_by_op.values()).any(|ratio| ratio.is_slower_by(share));
+            let failed_problems = BTreeSet::from_iter(lone_failures.iter().map(|row| row.problem));
+            let nodes = BTreeSet::from_iter(own.iter().map(|row| row.node)).into_iter().map(name);
+            reports.push(UnitReport {
+                device: name(own[0].device),
+                unit: name(own[0].unit),
+                nodes: nodes.filter(|node| !node.is_empty()).collect(),
+                // One failure may be a kernel's rare race.
+                is_outlier: is_slow || failed_problems.len() > 1,
+                ratio,
+                ratio_by_op,
+                peers: peers.len(),
+                lone_failures: lone_failures.len(),
+                failure_example: lone_failures.first().map(|row| row.describe(&names)),
+                flagged_share: own.iter().filter(|row| row.is_flagged).count() as f64 / own.len() as f64,
+                conditions: sensors(own.iter()),
+                model_conditions: model_conditions.clone(),
+            });
+        }
+    }
+    let slowness = |report: &UnitReport| report.ratio.map_or(0.0, |ratio| ratio.median);
+    reports
+        .sort_by(|left, right| right.is_outlier.cmp(&left.is_outlier).then(slowness(right).total_cmp(&slowness(left))));
+    reports
+}
+
+/// Adds what the readings of one candidate on one problem say about each of their units.
+fn weigh(alike: &[Reading], evidence: &mut BTreeMap<UnitId, Evidence>) {
+    let units = alike.chunk_by(|left, right| left.unit == right.unit);
+    let units: Vec<_> = units.map(|rows| (rows, log_time(rows))).collect();
+    let is_broken = |row: &&Reading| matches!(row.status, Status::Wrong | Status::Crash);
+    let broken_units = units.iter().filter(|(rows, _)| rows.iter().any(|row| is_broken(&row))).count();
+    let timed: Vec<_> = units.iter().filter_map(|(rows, log)| Some((rows[0].unit, (*log)?))).collect();
+    for (rows, log) in &units {
+        let Reading { device, unit, op, problem, .. } = rows[0];
+        let spread_out = timed.iter().step_by(timed.len().div_ceil(MAX_PEERS).max(1));
+        let peers = spread_out.filter(|(other, _)| *other != unit);
+        let Some(usual) = median(peers.clone().map(|(_, log)| *log)) else { continue };
+        let own = evidence.entry((device, unit)).or_default();
+        own.peers.extend(peers.map(|(other, _)| *other));
+        if let Some(log) = log {
+            own.logs.entry((op, problem)).or_default().push(log - usual);
+        }
+        own.lone_failures.extend(rows.iter().find(is_broken).filter(|_| broken_units == 1));
+    }
+}
