@@ -3,6 +3,8 @@
 //! Messages may gain fields, so they cannot be written as struct literals. Use [`message!`].
 
 mod convert;
+#[doc(hidden)]
+pub mod credentials;
 
 #[doc(hidden)]
 pub use convert::InvalidMessage;
@@ -10,6 +12,9 @@ pub use convert::InvalidMessage;
 /// Version 1 of the contract.
 pub mod v1 {
     tonic::include_proto!("kernelfleet.v1");
+
+    /// The contract as an encoded `FileDescriptorSet`, for gRPC reflection.
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 }
 
 /// The largest request that a coordinator reads: tens of thousands of samples, or the largest campaign.
