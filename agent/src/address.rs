@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -8,11 +9,28 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Ample for storing the largest batch. Without it, a coordinator whose machine vanished would be awaited for ever.
 const CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Where a coordinator listens: `http://HOST:PORT`, or just `HOST:PORT`.
+/// Where a coordinator listens: `https://HOST:PORT`, `http://HOST:PORT`, or just `HOST:PORT`.
 #[derive(Clone, Debug)]
 pub struct CoordinatorUrl(Endpoint);
 
 impl CoordinatorUrl {
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.0
+    }
+
+    pub(crate) fn is_https(&self) -> bool {
+        self.0.uri().scheme_str() == Some("https")
+    }
+
+    /// Without an IPv6 address's brackets.
+    pub(crate) fn host(&self) -> &str {
+        self.0.uri().host().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host() == "localhost" || self.host().parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+    }
+
     /// Connects at the first call, and again whenever the connection is lost. Needs a tokio runtime.
     pub fn channel(&self) -> Channel {
         let endpoint = self.0.clone().connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT);
@@ -32,14 +50,13 @@ impl FromStr for CoordinatorUrl {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let address = match text.split_once("://") {
-            None => text,
-            Some(("http", address)) => address,
-            Some((scheme, _)) => return Err(format!("`{scheme}` is not supported: use http://HOST:PORT")),
-        };
-        let endpoint = Endpoint::from_shared(format!("http://{address}")).ok();
+        let (scheme, address) = text.split_once("://").unwrap_or(("http", text));
+        if !["http", "https"].contains(&scheme) {
+            return Err(format!("`{scheme}` is not supported: use http://HOST:PORT or https://HOST:PORT"));
+        }
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).ok();
         let endpoint = endpoint.filter(|endpoint| endpoint.uri().port_u16().is_some() && endpoint.uri().path() == "/");
-        endpoint.map(Self).ok_or_else(|| "expected http://HOST:PORT".to_owned())
+        endpoint.map(Self).ok_or_else(|| "expected http://HOST:PORT or https://HOST:PORT".to_owned())
     }
 }
 
@@ -57,9 +74,9 @@ mod tests {
     fn takes_a_host_and_port_with_or_without_the_scheme() {
         let parse = |text: &str| text.parse::<CoordinatorUrl>().ok().map(|url| url.to_string());
         assert_eq!(parse("localhost:7420").unwrap(), "http://localhost:7420");
-        assert_eq!(parse("http://[::1]:7420/").unwrap(), "http://[::1]:7420");
+        assert_eq!(parse("https://[::1]:7420/").unwrap(), "https://[::1]:7420");
         assert_eq!(
-            ["https://localhost:1", "localhost", "localhost:99999", "a b:1", ""].map(parse),
+            ["ftp://localhost:1", "localhost", "localhost:99999", "a b:1", ""].map(parse),
             [const { None }; 5]
         );
     }

@@ -1,4 +1,4 @@
-//! What both daemons need from their process: logs, and a way to be told to stop.
+//! What both daemons need from their process: a way to be told to stop.
 
 use std::io;
 use std::sync::Arc;
@@ -7,14 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
-
-/// Sends logs to standard error. `quiet` keeps only warnings.
-pub fn start_logging(quiet: bool) {
-    let level = if quiet { tracing::Level::WARN } else { tracing::Level::INFO };
-    // Reporting a failure to log would panic when standard error is closed.
-    let logs = tracing_subscriber::fmt().log_internal_errors(false);
-    logs.with_writer(io::stderr).with_target(false).with_max_level(level).init();
-}
 
 /// A request to finish up, for both async and blocking code to see.
 #[derive(Clone, Default)]
