@@ -1,0 +1,1 @@
+../../cli/templates/python/kernelfleet_helper.py
