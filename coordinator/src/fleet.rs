@@ -152,7 +152,7 @@ impl Fleet {
         let measured = BTreeSet::from_iter(samples.iter().map(|sample| &sample.revision));
         self.store_spaces(|space| measured.contains(&space.revision))?;
         if lock(&self.batches).mark_seen(&id) {
-            let done = |Sample { work_id, campaign, unit, cost_us, .. }| WorkDone { work_id, campaign, unit, cost_us };
+            let done = WorkDone::from;
             self.record_work(samples.into_iter().map(done));
         }
         Ok(stored)
@@ -167,7 +167,7 @@ impl Fleet {
 
     fn record_work(&self, done: impl IntoIterator<Item = WorkDone>) {
         let ledger = &mut self.scheduler().ledger;
-        for WorkDone { work_id, campaign, unit, cost_us } in done {
+        for WorkDone { work_id, campaign, unit, cost_us, .. } in done {
             if let Ok(work) = work_id.parse() {
                 ledger.record_measured(work, &unit);
                 ledger.record_cost(&campaign, cost_us.unwrap_or(0.0));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kernelfleet_ops::{Catalog, Device, Op, Space, builtin};
 use serde::{Deserialize, Serialize};
 
+use crate::corpus::lock;
 use crate::paths::Log;
 use crate::{Corpus, CorpusError, FORMAT_VERSION, Stored};
 
@@ -19,13 +20,13 @@ pub(crate) enum Entry {
 
 /// The entries of one record take effect together or not at all.
 #[derive(Serialize, Deserialize)]
-struct Record {
+pub(crate) struct Record {
     format_version: u64,
     entries: Vec<Entry>,
 }
 
 /// The log, replayed.
-#[derive(Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Registry {
     /// Every definition, oldest first.
     ops: Vec<Op>,
@@ -69,12 +70,16 @@ impl Corpus {
     }
 
     pub(crate) fn registry(&self) -> Result<Registry, CorpusError> {
-        let mut registry = Registry::default();
-        for (number, bytes) in self.read_log(&Log::catalog(), 0)? {
+        let mut registry = lock(&self.known).clone();
+        for (number, bytes) in self.read_log(&Log::catalog(), registry.records)? {
             for entry in self.parse::<Record>(&Log::catalog().record(number), &bytes)?.entries {
                 registry.apply(&entry);
             }
             registry.records = number + 1;
+        }
+        let mut known = lock(&self.known);
+        if known.records < registry.records {
+            *known = registry.clone();
         }
         Ok(registry)
     }

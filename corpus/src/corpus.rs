@@ -1,13 +1,14 @@
 //! The facade over a store: batches and numbered records. Every call blocks.
 
 use std::collections::HashSet;
-use std::io;
-use std::sync::Arc;
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use kernelfleet_ops::Sample;
+use kernelfleet_ops::{Sample, printable};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::{BatchFile, BatchWriter, check_sample};
+use crate::catalog::Registry;
 use crate::paths::{self, Log};
 use crate::store::{self, Store};
 use crate::{BatchId, CorpusError, FORMAT_VERSION, Stored, check_version};
@@ -16,21 +17,9 @@ use crate::{BatchId, CorpusError, FORMAT_VERSION, Stored, check_version};
 #[derive(Clone, Debug)]
 pub struct Corpus {
     pub(crate) store: Arc<dyn Store>,
-}
-
-/// Remembers which batches [`Corpus::new_work_ids`] has reported.
-#[derive(Clone, Debug, Default)]
-pub struct Cursor {
-    seen: HashSet<BatchId>,
-}
-
-/// What one stored sample says about the work that produced it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct WorkDone {
-    pub work_id: String,
-    pub campaign: String,
-    pub unit: String,
-    pub cost_us: Option<f64>,
+    /// The catalog's records so far. They never change, so only newer ones need reading.
+    pub(crate) known: Arc<Mutex<Registry>>,
+    warned: Arc<Mutex<HashSet<String>>>,
 }
 
 /// What every JSON file of ours starts with.
@@ -39,24 +28,26 @@ pub(crate) struct Versioned {
     pub(crate) format_version: u64,
 }
 
-impl Cursor {
-    /// Spares a reader the batch that it has just stored itself. False if the batch was reported already.
-    pub fn mark_seen(&mut self, batch: &BatchId) -> bool {
-        self.seen.insert(batch.clone())
-    }
+/// What our locks guard stays usable after a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Corpus {
     /// Opens the corpus, creating it if there is none.
     pub fn create(store: &str) -> Result<Self, CorpusError> {
-        let marker = Versioned { format_version: FORMAT_VERSION };
-        store::locate(store)?.create(paths::MARKER, &mut |out| Ok(serde_json::to_writer(out, &marker)?))?;
-        Self::open(store)
+        let (located, marker) = (store::locate(store)?, Versioned { format_version: FORMAT_VERSION });
+        located.create(paths::MARKER, &mut |out| Ok(serde_json::to_writer(out, &marker)?))?;
+        Self::open_located(store, located)
     }
 
     pub fn open(store: &str) -> Result<Self, CorpusError> {
-        let corpus = Self { store: store::locate(store)? };
-        let marker = corpus.store.get(paths::MARKER)?.ok_or_else(|| CorpusError::Missing(store.to_owned()))?;
+        Self::open_located(store, store::locate(store)?)
+    }
+
+    pub(crate) fn open_located(name: &str, store: Arc<dyn Store>) -> Result<Self, CorpusError> {
+        let corpus = Self { store, known: Arc::default(), warned: Arc::default() };
+        let marker = corpus.store.get(paths::MARKER)?.ok_or_else(|| CorpusError::Missing(name.to_owned()))?;
         corpus.parse::<Versioned>(paths::MARKER, &marker)?;
         Ok(corpus)
     }
@@ -84,12 +75,13 @@ impl Corpus {
     ) -> Result<Stored, CorpusError> {
         let key = paths::batch(id);
         let stored = self.store.create(&key, &mut |out| {
-            let mut writer = BatchWriter::new(out, id, digest)?;
+            let mut writer = BatchWriter::new(out)?;
+            writer.begin(id);
             fill(&mut writer)?;
-            writer.finish()
+            writer.finish(Some(digest))
         })?;
         if stored == Stored::Already {
-            let found = BatchFile::open(&*self.store, &key)?.digest().to_owned();
+            let found = BatchFile::open(&*self.store, id, &key)?.digest().to_owned();
             if found != digest {
                 return Err(CorpusError::Conflict { batch: id.to_string(), stored: found, offered: digest.to_owned() });
             }
@@ -97,34 +89,10 @@ impl Corpus {
         Ok(stored)
     }
 
-    /// Visits every sample as it was stored, in no promised order, holding one row group at a time.
-    pub fn scan(&self, mut visit: impl FnMut(Sample)) -> Result<(), CorpusError> {
-        self.batches()?.iter().try_for_each(|(_, key)| BatchFile::open(&*self.store, key)?.scan(None, &mut visit))
-    }
-
-    /// One entry for each sample that has a work id, in the batches that `cursor` has not seen.
-    ///
-    /// After an error, the cursor is where it was.
-    pub fn new_work_ids(&self, cursor: &mut Cursor) -> Result<Vec<WorkDone>, CorpusError> {
-        let mut batches = self.batches()?;
-        batches.retain(|(id, _)| !cursor.seen.contains(id));
-        let mut found = Vec::new();
-        let mut visit = |Sample { work_id, campaign, unit, cost_us, .. }| {
-            if !work_id.is_empty() {
-                found.push(WorkDone { work_id, campaign, unit, cost_us });
-            }
-        };
-        for (_, key) in &batches {
-            BatchFile::open(&*self.store, key)?.scan(Some(&["work_id", "campaign", "unit", "cost_us"]), &mut visit)?;
-        }
-        cursor.seen.extend(batches.into_iter().map(|(id, _)| id));
-        Ok(found)
-    }
-
     /// Durably adds a record to a log, and returns its number. Numbers start at 0 and have no gaps.
     pub fn append_record(&self, log: &str, bytes: &[u8]) -> Result<u64, CorpusError> {
         let log = Log::named(log)?;
-        let mut number = self.store.list(log.folder())?.iter().filter_map(|key| log.number_at(key)).max().unwrap_or(0);
+        let mut number = self.log_length(&log)?;
         while self.store.create(&log.record(number), &mut |out| out.write_all(bytes))? == Stored::Already {
             number += 1;
         }
@@ -141,6 +109,20 @@ impl Corpus {
         (from..u64::MAX).map_while(|number| read(number).transpose()).collect()
     }
 
+    /// Bisects, so that a long log costs a few reads.
+    pub(crate) fn log_length(&self, log: &Log) -> Result<u64, CorpusError> {
+        let has_at_least = |count: u64| self.store.get(&log.record(count - 1)).map(|record| record.is_some());
+        let (mut low, mut high) = (0, 1);
+        while has_at_least(high)? {
+            (low, high) = (high, 2 * high);
+        }
+        while high - low > 1 {
+            let middle = low.midpoint(high);
+            *(if has_at_least(middle)? { &mut low } else { &mut high }) = middle;
+        }
+        Ok(low)
+    }
+
     /// Checks the version first: a newer file need not parse.
     pub(crate) fn parse<'a, T: Deserialize<'a>>(&self, key: &str, bytes: &'a [u8]) -> Result<T, CorpusError> {
         let place = self.store.place(key);
@@ -150,7 +132,16 @@ impl Corpus {
         serde_json::from_slice(bytes).map_err(damaged)
     }
 
-    pub(crate) fn batches(&self) -> Result<Vec<(BatchId, String)>, CorpusError> {
-        Ok(self.store.list(paths::SAMPLES)?.into_iter().filter_map(|key| Some((paths::batch_at(&key)?, key))).collect())
+    /// Says it once: in the log if the process keeps one, else on standard error.
+    pub(crate) fn warn(&self, message: String) {
+        let message = printable(&message, usize::MAX);
+        if !lock(&self.warned).insert(message.clone()) {
+            return;
+        }
+        if tracing::enabled!(tracing::Level::WARN) {
+            tracing::warn!("{message}");
+        } else {
+            let _ = writeln!(io::stderr(), "warning: {message}");
+        }
     }
 }

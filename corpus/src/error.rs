@@ -12,7 +12,7 @@ pub enum CorpusError {
     #[error(transparent)]
     Op(#[from] OpError),
     #[error("cannot use `{store}` as a corpus: {cause}")]
-    BadStore { store: String, cause: &'static str },
+    BadStore { store: String, cause: String },
     #[error("there is no corpus at `{0}`; `kernelfleet import` and `kernelfleet run` create one")]
     Missing(String),
     #[error("{place} has format version {found}, but this kernelfleet reads up to {FORMAT_VERSION}: upgrade it")]

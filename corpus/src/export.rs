@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use chrono::{DateTime, SecondsFormat};
 use kernelfleet_ops::{Op, ParamValue, Sample};
 
-use crate::batch::{BatchFile, Field, table_columns};
-use crate::{Corpus, CorpusError};
+use crate::batch::{Field, table_columns};
+use crate::walk::BatchSet;
+use crate::{BatchId, Corpus, CorpusError, Exclusions};
 
 /// The samples of one op in the batches that were there when the export began.
 pub struct Export<'a> {
     corpus: &'a Corpus,
     op: &'a Op,
-    batches: Vec<String>,
+    exclusions: Exclusions,
+    /// None until the first pass has found them.
+    batches: Option<BatchSet>,
     columns: Vec<(String, Column)>,
 }
 
@@ -31,20 +34,21 @@ enum Column {
 impl Corpus {
     /// Leaves out the optional columns that no sample fills.
     pub fn export<'a>(&'a self, op: &'a Op) -> Result<Export<'a>, CorpusError> {
-        let batches = self.batches()?.into_iter().map(|(_, key)| key).collect();
-        let mut export = Export { corpus: self, op, batches, columns: Vec::new() };
+        let mut export =
+            Export { corpus: self, op, exclusions: self.exclusions()?, batches: None, columns: Vec::new() };
         let stored = table_columns().map(|(name, field)| (*name, Column::Stored(field)));
         let optional = [("candidate", Column::Candidate), ("status", Column::Status)].into_iter().chain(stored);
         let optional = optional.chain([("measured_at", Column::MeasuredAt)]);
         let optional: Vec<_> = optional.filter(|(name, _)| !op.has_dim(name) && !op.has_label(name)).collect();
         let unfilled: Vec<_> = optional.iter().map(|(_, column)| column.cell(&Sample::default())).collect();
         let (mut is_filled, mut params) = (vec![false; optional.len()], BTreeSet::new());
-        export.scan(&mut |sample| {
+        let batches = export.scan(&mut |sample| {
             for (((_, column), unfilled), is_filled) in optional.iter().zip(&unfilled).zip(&mut is_filled) {
                 *is_filled = *is_filled || column.cell(&sample) != *unfilled;
             }
             params.extend(sample.candidate.params.into_keys());
         })?;
+        export.batches = Some(batches);
         let filled = optional.into_iter().zip(is_filled).filter(|(_, is_filled)| *is_filled);
         let filled = filled.map(|((name, column), _)| (name.to_owned(), column));
         let (candidate, rest): (Vec<_>, Vec<_>) = filled.partition(|(_, column)| matches!(column, Column::Candidate));
@@ -80,15 +84,13 @@ impl Export<'_> {
         Ok(outcome)
     }
 
-    fn scan(&self, visit: &mut dyn FnMut(Sample)) -> Result<(), CorpusError> {
-        for key in &self.batches {
-            BatchFile::open(&*self.corpus.store, key)?.scan(None, &mut |sample| {
-                if sample.problem.op == self.op.name {
-                    visit(sample);
-                }
-            })?;
-        }
-        Ok(())
+    fn scan(&self, visit: &mut dyn FnMut(Sample)) -> Result<BatchSet, CorpusError> {
+        let was_there = |id: &BatchId| self.batches.as_ref().is_none_or(|batches| batches.contains(id));
+        self.corpus.walk(None, &mut |id, error| self.exclusions.excuse(id, error), &mut |id, sample| {
+            if sample.problem.op == self.op.name && was_there(id) && !self.exclusions.hide(id, &sample) {
+                visit(sample);
+            }
+        })
     }
 }
 

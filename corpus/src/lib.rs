@@ -5,9 +5,12 @@
 
 mod batch;
 mod catalog;
+mod compact;
 mod corpus;
 mod error;
+mod exclusion;
 mod export;
+mod follow;
 mod import;
 mod parquet;
 mod paths;
@@ -18,18 +21,24 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod time;
+mod verify;
+mod walk;
 
-pub use corpus::{Corpus, Cursor, WorkDone};
+pub use compact::Compacted;
+pub use corpus::Corpus;
 pub use error::{CorpusError, InputError};
+pub use exclusion::{Criteria, Exclusion, Exclusions};
 pub use export::Export;
+pub use follow::{Cursor, Progress, WorkDone};
 pub use import::{Format, Import, Imported};
 pub use paths::BatchId;
 pub use reserved::is_reserved_op;
 pub use source::read_op;
 pub use store::Stored;
 pub use table::{Query, QueryTable, csv_text, read_devices, read_measurements, read_problems, read_queries};
+pub use verify::{Finding, Verified};
 
-/// Of the marker, of each catalog record and of each batch's footer.
+/// Of the marker, of our own records and of each Parquet footer.
 const FORMAT_VERSION: u64 = 1;
 
 fn check_version(found: u64, place: &str) -> Result<(), CorpusError> {

@@ -4,7 +4,7 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
@@ -29,6 +29,18 @@ pub(crate) struct ParquetFile {
 }
 
 impl ParquetBytes {
+    /// The first `length` bytes, or all if there are fewer.
+    pub(crate) fn copy_start(&self, length: u64, out: &mut dyn Write) -> io::Result<()> {
+        match self {
+            Self::Memory(bytes) => out.write_all(&bytes[..length.min(bytes.len() as u64) as usize]),
+            Self::File(file) => {
+                let mut file = file;
+                file.rewind()?;
+                io::copy(&mut file.take(length), out).map(drop)
+            }
+        }
+    }
+
     fn range(&self, range: Range<u64>) -> PolarsResult<Buffer<u8>> {
         match self {
             Self::Memory(bytes) => Ok(bytes.clone().sliced(range.start as usize..range.end as usize)),
@@ -54,6 +66,10 @@ impl ParquetFile {
             let footer = footer.filter_map(|entry| Some((entry.key, entry.value?))).collect();
             Ok(Self { schema: infer_schema(&metadata)?, bytes, metadata, footer })
         })
+    }
+
+    pub(crate) fn bytes(&self) -> &ParquetBytes {
+        &self.bytes
     }
 
     pub(crate) fn footer(&self, key: &str) -> Option<&str> {

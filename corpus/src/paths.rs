@@ -10,6 +10,10 @@ pub(crate) const MARKER: &str = "corpus.json";
 pub(crate) const SAMPLES: &str = "samples";
 /// Outside [`SAMPLES`], where pyarrow would count a half-written file as data.
 pub(crate) const STAGING: &str = "staging";
+pub(crate) const SNAPSHOTS: &str = "snapshots";
+pub(crate) const LOGS: &str = "logs";
+/// Written twice to an S3 server, to see that it refuses the second.
+pub(crate) const PROBE: &str = "create-only.probe";
 
 const MAX_NAME_BYTES: usize = 128;
 
@@ -24,6 +28,11 @@ impl BatchId {
 
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+
+    /// Stands for the id in sets of a million.
+    pub(crate) fn fingerprint(&self) -> u128 {
+        twox_hash::XxHash3_128::oneshot(self.0.as_bytes())
     }
 }
 
@@ -43,24 +52,55 @@ pub(crate) fn batch_at(key: &str) -> Option<BatchId> {
     BatchId::parse(key.rsplit('/').next()?.strip_suffix(".parquet")?).ok()
 }
 
+/// The batches among these keys, each with its key.
+pub(crate) fn batches_at(keys: Vec<String>) -> Vec<(BatchId, String)> {
+    keys.into_iter().filter_map(|key| Some((batch_at(&key)?, key))).collect()
+}
+
+pub(crate) fn snapshot(number: u64, checksum: &str) -> String {
+    format!("{SNAPSHOTS}/{number:010}-{checksum}.parquet")
+}
+
+/// The number and checksum of the snapshot at this key, unless the file is a stray one.
+pub(crate) fn snapshot_at(key: &str) -> Option<(u64, &str)> {
+    let name = key.strip_prefix(SNAPSHOTS)?.strip_prefix('/')?.strip_suffix(".parquet")?;
+    let (number, checksum) = name.split_once('-')?;
+    Some((parse_number(number)?, checksum))
+}
+
+fn parse_number(digits: &str) -> Option<u64> {
+    digits.parse().ok().filter(|_| digits.len() == 10)
+}
+
 /// A sequence of create-only records, numbered from 0 without gaps.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Log(String);
 
 impl Log {
     pub(crate) fn named(name: &str) -> Result<Self, CorpusError> {
-        check_name("log name", name).map(|()| Self(format!("logs/{name}")))
+        check_name("log name", name).map(|()| Self(format!("{LOGS}/{name}")))
     }
 
     pub(crate) fn catalog() -> Self {
         Self("catalog".to_owned())
     }
 
+    pub(crate) fn exclusions() -> Self {
+        Self(format!("{LOGS}/exclusions"))
+    }
+
+    pub(crate) fn arrivals() -> Self {
+        Self(format!("{LOGS}/arrivals"))
+    }
+
     pub(crate) fn folder(&self) -> &str {
         &self.0
     }
 
-    pub(crate) fn number_at(&self, key: &str) -> Option<u64> {
-        key.strip_prefix(&self.0)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()
+    /// The log and number of the record at this key, unless the file is a stray one.
+    pub(crate) fn record_at(key: &str) -> Option<(Self, u64)> {
+        let (folder, name) = key.rsplit_once('/')?;
+        Some((Self(folder.to_owned()), parse_number(name.strip_suffix(".json")?)?))
     }
 
     pub(crate) fn record(&self, number: u64) -> String {

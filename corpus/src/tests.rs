@@ -113,8 +113,7 @@ fn a_cursor_sees_each_batch_once() {
     let ((_folder, corpus), mut cursor) = (corpus(), Cursor::default());
     for (name, m) in [("b", 1), ("a", 2)] {
         corpus.put_batch(&id(name), "", &[sample(m), Sample { work_id: String::new(), ..sample(9) }]).unwrap();
-        let Sample { work_id, campaign, unit, cost_us, .. } = sample(m);
-        assert_eq!(corpus.new_work_ids(&mut cursor).unwrap(), [WorkDone { work_id, campaign, unit, cost_us }]);
+        assert_eq!(corpus.new_work_ids(&mut cursor).unwrap(), [WorkDone::from(sample(m))]);
     }
     assert_eq!(corpus.new_work_ids(&mut cursor).unwrap(), []);
 }
@@ -190,7 +189,7 @@ fn says_why_a_store_cannot_be_used() {
     let (folder, _) = corpus();
     let error =
         |store: &str| Corpus::open(store).map(drop).map_err(|it| (it.is_bad_input(), it.to_string())).unwrap_err();
-    assert!(matches!(error("s3://bucket/x"), (true, text) if text.contains("not supported yet")));
+    assert!(matches!(error("gs://bucket/x"), (true, text) if text.contains("a folder or s3://")));
     assert!(matches!(error(&format!("{}/none", store(&folder))), (true, text) if text.contains("no corpus")));
     fs::write(folder.path().join(paths::MARKER), r#"{"format_version": 2}"#).unwrap();
     assert!(matches!(error(store(&folder)), (true, text) if text.contains("format version 2")));

@@ -130,7 +130,7 @@ g,1,2,f16,b,,,timeout,"[""simulated""]",,{},
 fn stats_count_a_device_under_one_name() {
     let sandbox = sandbox();
     sandbox.refuses("corpus stats --corpus c", &["no corpus at `c`"]);
-    sandbox.refuses("import good.csv --corpus s3://bucket/c --op matmul", &["not supported yet"]);
+    sandbox.refuses("import good.csv --corpus gs://bucket/c --op matmul", &["a folder or s3://"]);
     sandbox.ok("import good.csv --corpus c --op matmul");
     let text = sandbox.ok("corpus stats --corpus c");
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();

@@ -1,17 +1,19 @@
 use std::io::{self, Write};
+use std::rc::Rc;
 use std::sync::PoisonError;
 
 use kernelfleet_ops::Sample;
 use polars::io::parquet::write::BatchedWriter;
 use polars::prelude::{
-    Column, CompatLevel, DataFrame, DataType, Float64Chunked, Int64Chunked, IntoColumn, KeyValueMetadata,
-    ParquetWriter, Schema, StatisticsOptions, StringChunked,
+    Column, CompatLevel, DataFrame, DataType, Float64Chunked, Int64Chunked, IntoColumn, ParquetWriter, Schema,
+    StatisticsOptions, StringChunked,
 };
 use polars_arrow::array::{MutableBinaryViewArray, PrimitiveArray};
-use polars_parquet::write::{Encoding, row_group_iter};
+use polars_parquet::write::{Encoding, KeyValue, row_group_iter, schema_to_metadata_key};
 
+use super::checksum::Summing;
 use super::columns::{COLUMNS, Field};
-use super::{DIGEST_KEY, VERSION_KEY};
+use super::{CHECKSUM_KEY, DIGEST_KEY, VERSION_KEY};
 use crate::{BatchId, FORMAT_VERSION};
 
 /// What a writer or a scan holds at once: about 15 MB of samples.
@@ -19,14 +21,16 @@ const GROUP_ROWS: usize = 8192;
 
 /// Streams samples into a Parquet file.
 pub(crate) struct BatchWriter<'a> {
-    id: &'a BatchId,
-    writer: BatchedWriter<&'a mut dyn Write>,
+    out: Summing<'a>,
+    writer: BatchedWriter<Summing<'a>>,
     pending: Vec<Sample>,
-    written: usize,
+    /// The batch and row of each pending sample.
+    places: Vec<(Rc<str>, usize)>,
+    next_place: (Rc<str>, usize),
 }
 
 impl<'a> BatchWriter<'a> {
-    pub(crate) fn new(out: &'a mut dyn Write, id: &'a BatchId, digest: &str) -> io::Result<Self> {
+    pub(crate) fn new(out: &'a mut dyn Write) -> io::Result<Self> {
         let types = COLUMNS.iter().map(|(name, field)| match field {
             Field::Text(..) => (*name, DataType::String),
             Field::Real(..) => (*name, DataType::Float64),
@@ -34,32 +38,42 @@ impl<'a> BatchWriter<'a> {
         });
         let ids = [("sample_id", DataType::String), ("batch_id", DataType::String)];
         let schema: Schema = ids.into_iter().chain(types).map(|(name, dtype)| (name.into(), dtype)).collect();
-        let footer = vec![(VERSION_KEY.into(), FORMAT_VERSION.to_string()), (DIGEST_KEY.into(), digest.to_owned())];
-        let writer = ParquetWriter::new(out)
-            .set_parallel(false)
-            .with_statistics(StatisticsOptions::empty())
-            .with_key_value_metadata(Some(KeyValueMetadata::from_static(footer)))
-            .batched(&schema);
-        Ok(Self { id, writer: writer.map_err(io::Error::other)?, pending: Vec::new(), written: 0 })
+        let out = Summing::new(out);
+        let writer = ParquetWriter::new(out.clone()).set_parallel(false).with_statistics(StatisticsOptions::empty());
+        let writer = writer.batched(&schema).map_err(io::Error::other)?;
+        Ok(Self { out, writer, pending: Vec::new(), places: Vec::new(), next_place: Default::default() })
+    }
+
+    /// The samples to come are this batch's, from its first row on.
+    pub(crate) fn begin(&mut self, id: &BatchId) {
+        self.next_place = (id.as_str().into(), 0);
     }
 
     pub(crate) fn push(&mut self, sample: Sample) -> io::Result<()> {
         self.pending.push(sample);
+        self.places.push(self.next_place.clone());
+        self.next_place.1 += 1;
         if self.pending.len() == GROUP_ROWS { self.write_group() } else { Ok(()) }
     }
 
-    pub(crate) fn finish(mut self) -> io::Result<()> {
+    /// A batch has a digest; a snapshot has none.
+    pub(crate) fn finish(mut self, digest: Option<&str>) -> io::Result<()> {
         self.write_group()?;
-        self.writer.finish().map(drop).map_err(io::Error::other)
+        let mut file = self.writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner);
+        let ours = [(VERSION_KEY, FORMAT_VERSION.to_string()), (CHECKSUM_KEY, self.out.checksum())];
+        let ours = ours.into_iter().chain(digest.map(|digest| (DIGEST_KEY, digest.to_owned())));
+        let mut footer = vec![schema_to_metadata_key(file.schema())];
+        footer.extend(ours.map(|(key, value)| KeyValue { key: key.to_owned(), value: Some(value) }));
+        file.end(Some(footer)).map(drop).map_err(|error| self.out.cause_of(error))
     }
 
     fn write_group(&mut self) -> io::Result<()> {
-        let (id, samples) = (self.id.as_str(), self.pending.as_slice());
+        let samples = self.pending.as_slice();
         let mut columns = vec![
-            text_column("sample_id", self.written..self.written + samples.len(), |row, out| {
+            text_column("sample_id", self.places.iter(), |(id, row), out| {
                 out.extend_from_slice(format!("{id}:{row}").as_bytes());
             }),
-            text_column("batch_id", samples.iter(), |_, out| out.extend_from_slice(id.as_bytes())),
+            text_column("batch_id", self.places.iter(), |(id, _), out| out.extend_from_slice(id.as_bytes())),
         ];
         columns.extend(COLUMNS.iter().map(|(name, field)| {
             match field {
@@ -75,7 +89,7 @@ impl<'a> BatchWriter<'a> {
             }
         }));
         let frame = DataFrame::new(samples.len(), columns).map_err(io::Error::other)?;
-        self.written += samples.len();
+        self.places.clear();
         self.pending.clear();
         // `write_batch` would build dictionaries in unoptimised code. zstd removes the same repetition, faster.
         let mut file = self.writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner);
@@ -83,7 +97,7 @@ impl<'a> BatchWriter<'a> {
             let (rows, encodings) = (chunk.len() as u64, vec![vec![Encoding::Plain]; frame.width()]);
             let group =
                 row_group_iter(chunk, encodings.into(), file.parquet_schema().fields().to_vec(), file.options());
-            file.write(rows, group).map_err(io::Error::other)?;
+            file.write(rows, group).map_err(|error| self.out.cause_of(error))?;
         }
         Ok(())
     }

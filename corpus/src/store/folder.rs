@@ -1,27 +1,33 @@
 //! A store in a local or network folder.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
-use super::{Fill, Store, Stored};
+use super::{Fill, MAX_IN_MEMORY_BYTES, PAGE_KEYS, Page, Store, Stored};
+use crate::corpus::lock;
 use crate::parquet::ParquetBytes;
 use crate::{CorpusError, paths};
 
 #[derive(Debug)]
 pub(super) struct Folder {
     root: PathBuf,
+    /// Folders whose own names are known to be durable, so that a write syncs only its file and one folder.
+    durable: Mutex<HashSet<PathBuf>>,
 }
 
 impl Folder {
     pub(super) fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, durable: Mutex::default() }
     }
 
     fn stage_and_link(&self, key: &str, fill: Fill<'_>) -> io::Result<Stored> {
         let (target, staging) = (self.root.join(key), self.root.join(paths::STAGING));
         let mut stored = Stored::Already;
         if !target.try_exists()? {
+            self.check_present(key)?;
             create_folder(&staging)?;
             // Unlike a plain temporary file, this one gets the umask's permissions, so that other users can query it.
             let mut staged = tempfile::Builder::new().make_in(&staging, |path| File::create_new(path))?;
@@ -38,25 +44,61 @@ impl Folder {
             }
         }
         // Also for an object that was there: its writer may have died before syncing the name.
-        target.ancestors().skip(1).take(key.split('/').count()).try_for_each(sync_folder)?;
+        let mut folders = target.ancestors().skip(1).take(key.split('/').count());
+        let Some(parent) = folders.next() else { return Ok(stored) };
+        sync_folder(parent)?;
+        if !lock(&self.durable).contains(parent) {
+            folders.try_for_each(sync_folder)?;
+            lock(&self.durable).insert(parent.to_owned());
+        }
         Ok(stored)
     }
 
-    fn walk(&self, prefix: &str, keys: &mut Vec<String>) -> io::Result<()> {
-        let entries = match fs::read_dir(self.root.join(prefix)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+    /// An unmounted volume looks like an empty folder. It must not read as an empty corpus, nor be written to.
+    fn check_present(&self, key: &str) -> io::Result<()> {
+        if key == paths::MARKER || self.root.join(paths::MARKER).try_exists()? {
+            return Ok(());
+        }
+        let cause = format!("the corpus's {} has gone; is its volume mounted?", paths::MARKER);
+        Err(io::Error::new(ErrorKind::NotConnected, cause))
+    }
+
+    /// Adds the keys below `folder` that come after the path `after`, until the page is full.
+    /// Reading a folder costs the same however few of its files are wanted, so a page ends only between folders.
+    fn walk(&self, folder: &str, after: &Path, page: &mut Page) -> io::Result<()> {
+        let entries = match fs::read_dir(self.root.join(folder)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return self.check_present(folder),
             entries => entries?,
         };
-        for entry in entries {
-            let entry = entry?;
-            let key = format!("{prefix}/{}", entry.file_name().to_string_lossy());
-            if entry.file_type()?.is_dir() {
-                self.walk(&key, keys)?;
+        let entry = |entry: fs::DirEntry| {
+            Ok((format!("{folder}/{}", entry.file_name().to_string_lossy()), entry.file_type()?.is_dir()))
+        };
+        let mut entries = entries.map(|found| entry(found?)).collect::<io::Result<Vec<_>>>()?;
+        entries.retain(|(key, is_folder)| Path::new(key) > after || (*is_folder && after.starts_with(key)));
+        entries.sort_unstable();
+        for (key, is_folder) in entries {
+            if !is_folder {
+                page.keys.push(key);
+            } else if page.keys.len() < PAGE_KEYS {
+                self.walk(&key, after, page)?;
             } else {
-                keys.push(key);
+                page.next = page.keys.last().cloned();
+            }
+            if page.next.is_some() {
+                break;
             }
         }
         Ok(())
+    }
+
+    fn open_parquet(&self, key: &str) -> io::Result<ParquetBytes> {
+        let mut file = File::open(self.root.join(key)).or_else(|error| self.check_present(key).and(Err(error)))?;
+        if file.metadata()?.len() > MAX_IN_MEMORY_BYTES {
+            return Ok(ParquetBytes::File(file));
+        }
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(ParquetBytes::Memory(bytes.into()))
     }
 
     fn failure(&self, action: &'static str, key: &str) -> impl FnOnce(io::Error) -> CorpusError {
@@ -70,21 +112,26 @@ impl Store for Folder {
     }
 
     fn get(&self, key: &str) -> Result<Option<Vec<u8>>, CorpusError> {
-        match fs::read(self.root.join(key)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            bytes => bytes.map(Some).map_err(self.failure("read", key)),
-        }
+        let bytes = match fs::read(self.root.join(key)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.check_present(key).map(|()| None),
+            bytes => bytes.map(Some),
+        };
+        bytes.map_err(self.failure("read", key))
     }
 
     fn get_parquet(&self, key: &str) -> Result<ParquetBytes, CorpusError> {
-        File::open(self.root.join(key)).map(ParquetBytes::File).map_err(self.failure("read", key))
+        self.open_parquet(key).map_err(self.failure("read", key))
     }
 
-    fn list(&self, prefix: &str) -> Result<Vec<String>, CorpusError> {
-        let mut keys = Vec::new();
-        self.walk(prefix, &mut keys).map_err(self.failure("list", prefix))?;
-        keys.sort();
-        Ok(keys)
+    fn list_page(&self, folder: &str, after: Option<&str>) -> Result<Page, CorpusError> {
+        let mut page = Page::default();
+        self.walk(folder, Path::new(after.unwrap_or("")), &mut page).map_err(self.failure("list", folder))?;
+        Ok(page)
+    }
+
+    /// Enough to hide a network volume's delay, and to parse footers beside the caller.
+    fn parallel_reads(&self) -> usize {
+        4
     }
 
     fn place(&self, key: &str) -> String {

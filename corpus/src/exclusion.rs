@@ -1,0 +1,218 @@
+//! Records that hide samples from every reader, and records that take them back.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use kernelfleet_ops::Sample;
+use serde::{Deserialize, Serialize};
+
+use crate::paths::Log;
+use crate::{BatchId, Corpus, CorpusError, FORMAT_VERSION, Stored};
+
+/// A sample matches if it has one of the values in every list that is not empty, and lies in the time range.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Criteria {
+    pub unit: Vec<String>,
+    pub node: Vec<String>,
+    pub device: Vec<String>,
+    pub stack: Vec<String>,
+    pub campaign: Vec<String>,
+    pub batch_id: Vec<String>,
+    pub candidate: Vec<String>,
+    pub revision: Vec<String>,
+    pub op: Vec<String>,
+    /// Inclusive. A sample without a time lies in no range.
+    pub since_us: Option<i64>,
+    pub until_us: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Exclusion {
+    pub id: u64,
+    pub criteria: Criteria,
+    pub reason: String,
+    pub created_at_us: i64,
+    pub undone: bool,
+}
+
+/// Every exclusion that was ever made, oldest first.
+#[derive(Clone, Debug, Default)]
+pub struct Exclusions {
+    all: Vec<Exclusion>,
+    records: u64,
+}
+
+/// Has either `criteria` or `undoes`.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Record {
+    format_version: u64,
+    /// The record's number plus one, repeated here for readers in SQL.
+    id: u64,
+    created_at_us: i64,
+    reason: String,
+    criteria: Option<Criteria>,
+    undoes: Option<u64>,
+}
+
+impl Criteria {
+    /// Each list, under the name of its column.
+    pub fn lists(&self) -> [(&'static str, &[String]); 9] {
+        [
+            ("unit", &self.unit),
+            ("node", &self.node),
+            ("device", &self.device),
+            ("stack", &self.stack),
+            ("campaign", &self.campaign),
+            ("batch_id", &self.batch_id),
+            ("candidate", &self.candidate),
+            ("revision", &self.revision),
+            ("op", &self.op),
+        ]
+    }
+
+    fn matches(&self, batch: &BatchId, sample: &Sample) -> bool {
+        let Sample { unit, node, device, stack, campaign, candidate, revision, problem, measured_at_us, .. } = sample;
+        let values = [unit, node, device, stack, campaign, batch.as_str(), &candidate.name, revision, &problem.op];
+        let allows = |list: &[String], value: &str| list.is_empty() || list.iter().any(|listed| listed == value);
+        self.lists().into_iter().zip(values).all(|((_, list), value)| allows(list, value))
+            && self.since_us.is_none_or(|since| measured_at_us.is_some_and(|at| at >= since))
+            && self.until_us.is_none_or(|until| measured_at_us.is_some_and(|at| at < until))
+    }
+
+    /// Whether the batch matches whatever it holds.
+    fn covers(&self, batch: &BatchId) -> bool {
+        self.batch_id.iter().any(|id| id == batch.as_str())
+            && *self == Self { batch_id: self.batch_id.clone(), ..Self::default() }
+    }
+
+    fn check(&self) -> Result<(), CorpusError> {
+        if *self == Self::default() {
+            return Err(invalid("it names nothing to exclude, such as a unit or a time".to_owned()));
+        }
+        if self.since_us.zip(self.until_us).is_some_and(|(since, until)| since >= until) {
+            return Err(invalid("its time range ends before it starts".to_owned()));
+        }
+        self.batch_id.iter().try_for_each(|id| BatchId::parse(id).map(drop))
+    }
+}
+
+impl Exclusions {
+    pub fn all(&self) -> &[Exclusion] {
+        &self.all
+    }
+
+    pub(crate) fn in_force(&self) -> impl Iterator<Item = &Exclusion> {
+        self.all.iter().filter(|exclusion| !exclusion.undone)
+    }
+
+    pub(crate) fn hide(&self, batch: &BatchId, sample: &Sample) -> bool {
+        self.in_force().any(|exclusion| exclusion.criteria.matches(batch, sample))
+    }
+
+    /// Whether the sample no longer counts as work done. One measured after its exclusion was made still counts:
+    /// otherwise an excluded unit would measure the same work for ever.
+    pub(crate) fn void(&self, batch: &BatchId, sample: &Sample) -> bool {
+        let came_later = |exclusion: &&Exclusion| sample.measured_at_us.is_none_or(|at| at < exclusion.created_at_us);
+        self.in_force().filter(came_later).any(|exclusion| exclusion.criteria.matches(batch, sample))
+    }
+
+    pub(crate) fn cover(&self, batch: &BatchId) -> bool {
+        self.in_force().any(|exclusion| exclusion.criteria.covers(batch))
+    }
+
+    /// Damage to a batch that is excluded whole harms nobody.
+    pub(crate) fn excuse(&self, batch: &BatchId, damage: CorpusError) -> Result<(), CorpusError> {
+        if self.cover(batch) { Ok(()) } else { Err(damage) }
+    }
+}
+
+impl Corpus {
+    pub fn exclusions(&self) -> Result<Exclusions, CorpusError> {
+        self.exclusions_after(Exclusions::default())
+    }
+
+    /// Reads only the records that are newer than `known`.
+    pub(crate) fn exclusions_after(&self, mut known: Exclusions) -> Result<Exclusions, CorpusError> {
+        let log = Log::exclusions();
+        for (number, bytes) in self.read_log(&log, known.records)? {
+            let Record { id, created_at_us, reason, criteria, undoes, .. } = self.parse(&log.record(number), &bytes)?;
+            known.all.iter_mut().filter(|old| Some(old.id) == undoes).for_each(|old| old.undone = true);
+            known.all.extend(criteria.map(|criteria| Exclusion { id, criteria, reason, created_at_us, undone: false }));
+            known.records = number + 1;
+        }
+        Ok(known)
+    }
+
+    /// Visits the samples that match, each with whether it is excluded already.
+    /// Returns the batches that match whole but are damaged.
+    pub fn preview_exclusion(
+        &self,
+        criteria: &Criteria,
+        mut visit: impl FnMut(Sample, bool),
+    ) -> Result<Vec<BatchId>, CorpusError> {
+        criteria.check()?;
+        let (exclusions, mut damaged) = (self.exclusions()?, Vec::new());
+        let mut on_damage = |id: &BatchId, error| {
+            if criteria.covers(id) {
+                damaged.push(id.clone());
+            } else if !exclusions.cover(id) {
+                self.warn(format!("{error}; its samples are not counted"));
+            }
+            Ok(())
+        };
+        self.walk(None, &mut on_damage, &mut |id, sample| {
+            if criteria.matches(id, &sample) {
+                let is_excluded = exclusions.hide(id, &sample);
+                visit(sample, is_excluded);
+            }
+        })?;
+        Ok(damaged)
+    }
+
+    /// Durably hides what matches, now or later, and returns the exclusion's id.
+    /// Where one with the same criteria is in force, that is the id, so that one undo is enough.
+    pub fn exclude(&self, criteria: &Criteria, reason: &str) -> Result<(u64, Stored), CorpusError> {
+        criteria.check()?;
+        loop {
+            let known = self.exclusions()?;
+            if let Some(same) = known.in_force().find(|old| old.criteria == *criteria) {
+                return Ok((same.id, Stored::Already));
+            }
+            if self.append_exclusion(&known, reason, Some(criteria.clone()), None)? == Stored::New {
+                return Ok((known.records + 1, Stored::New));
+            }
+        }
+    }
+
+    /// `Already` if it had been undone before.
+    pub fn undo_exclusion(&self, id: u64, reason: &str) -> Result<Stored, CorpusError> {
+        loop {
+            let known = self.exclusions()?;
+            let unknown = || invalid(format!("none has the id {id}; `corpus exclude --list` shows them"));
+            if known.all.iter().find(|old| old.id == id).ok_or_else(unknown)?.undone {
+                return Ok(Stored::Already);
+            }
+            if self.append_exclusion(&known, reason, None, Some(id))? == Stored::New {
+                return Ok(Stored::New);
+            }
+        }
+    }
+
+    /// `Already` if another writer has added a record since `known` was read.
+    fn append_exclusion(
+        &self,
+        known: &Exclusions,
+        reason: &str,
+        criteria: Option<Criteria>,
+        undoes: Option<u64>,
+    ) -> Result<Stored, CorpusError> {
+        let created_at_us = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64);
+        let (id, reason) = (known.records + 1, reason.to_owned());
+        let record = Record { format_version: FORMAT_VERSION, id, created_at_us, reason, criteria, undoes };
+        self.store.create(&Log::exclusions().record(known.records), &mut |out| Ok(serde_json::to_writer(out, &record)?))
+    }
+}
+
+fn invalid(cause: String) -> CorpusError {
+    CorpusError::Invalid { what: "exclusion".to_owned(), cause }
+}

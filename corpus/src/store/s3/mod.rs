@@ -1,0 +1,119 @@
+//! A store in an S3 bucket, or on any server that speaks S3 and honours `If-None-Match`.
+
+mod fault;
+mod requests;
+mod settings;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fmt, io};
+
+use object_store::aws::{AmazonS3, AmazonS3Builder};
+use object_store::path::Path;
+
+use super::{Fill, Page, Store, Stored};
+use crate::parquet::ParquetBytes;
+use crate::{CorpusError, paths};
+use fault::Fault;
+use settings::Settings;
+
+/// S3's limit for one PUT, the only kind of upload that the client can make create-only.
+const MAX_OBJECT_BYTES: u64 = 5 << 30;
+
+pub(super) struct Bucket {
+    settings: Settings,
+    honours_create_only: AtomicBool,
+}
+
+impl Bucket {
+    pub(super) fn from_env(address: &str) -> Result<Self, String> {
+        let settings = Settings::new(address, AmazonS3Builder::from_env())?;
+        Ok(Self { settings, honours_create_only: AtomicBool::new(false) })
+    }
+
+    fn request<T: Send + 'static, F>(&self, key: &str, request: impl FnOnce(AmazonS3, Path) -> F) -> Result<T, Fault>
+    where
+        F: Future<Output = Result<T, Fault>> + Send + 'static,
+    {
+        let path = Path::parse(format!("{}{key}", self.settings.prefix)).map_err(io::Error::other)?;
+        requests::wait(request(self.settings.client.clone(), path))
+    }
+
+    fn put(&self, key: &str, bytes: Vec<u8>) -> Result<Stored, CorpusError> {
+        self.request(key, |client, path| requests::create(client, path, bytes.into()))
+            .map_err(self.failure("write", key))
+    }
+
+    /// A server that ignores `If-None-Match` would let writers replace each other's records without a sign.
+    fn check_create_only(&self) -> Result<(), CorpusError> {
+        let is_refused = || self.put(paths::PROBE, b"probe\n".to_vec()).map(|stored| stored == Stored::Already);
+        if self.honours_create_only.load(Ordering::Relaxed) || is_refused()? || is_refused()? {
+            self.honours_create_only.store(true, Ordering::Relaxed);
+            return Ok(());
+        }
+        let server = &self.settings.server;
+        Err(self.unusable(format!("{server} ignores If-None-Match, so writers could overwrite each other; upgrade it")))
+    }
+
+    fn unusable(&self, cause: String) -> CorpusError {
+        CorpusError::BadStore { store: self.place("").trim_end_matches('/').to_owned(), cause }
+    }
+
+    fn failure(&self, action: &'static str, key: &str) -> impl FnOnce(Fault) -> CorpusError {
+        move |fault| {
+            let Settings { server, bucket, .. } = &self.settings;
+            if fault.is_missing_bucket() {
+                return self.unusable(format!("{server} has no bucket `{bucket}`; create it first"));
+            }
+            CorpusError::Io { action, place: self.place(key), cause: fault.explain(&self.settings) }
+        }
+    }
+}
+
+impl Store for Bucket {
+    fn create(&self, key: &str, fill: Fill<'_>) -> Result<Stored, CorpusError> {
+        self.check_create_only()?;
+        let mut bytes = Vec::new();
+        fill(&mut bytes).map_err(|error| self.failure("write", key)(error.into()))?;
+        if bytes.len() as u64 > MAX_OBJECT_BYTES {
+            let cause = format!("its {} bytes exceed S3's 5 GiB for one upload; import it in parts", bytes.len());
+            return Err(CorpusError::Invalid { what: self.place(key), cause });
+        }
+        self.put(key, bytes)
+    }
+
+    fn get(&self, key: &str) -> Result<Option<Vec<u8>>, CorpusError> {
+        match self.request(key, requests::get) {
+            Err(fault) if fault.is_missing_object() => Ok(None),
+            bytes => bytes.map(Some).map_err(self.failure("read", key)),
+        }
+    }
+
+    fn get_parquet(&self, key: &str) -> Result<ParquetBytes, CorpusError> {
+        self.request(key, requests::get_parquet).map_err(self.failure("read", key))
+    }
+
+    fn list_page(&self, folder: &str, after: Option<&str>) -> Result<Page, CorpusError> {
+        let root = &self.settings.prefix;
+        let (prefix, after) = (format!("{root}{folder}/"), after.map(|key| format!("{root}{key}")));
+        let listed = requests::wait(requests::list(self.settings.client.clone(), prefix, after));
+        let (keys, has_more) = listed.map_err(self.failure("list", folder))?;
+        let keys: Vec<_> = keys.iter().filter_map(|key| Some(key.strip_prefix(root)?.to_owned())).collect();
+        Ok(Page { next: keys.last().filter(|_| has_more).cloned(), keys })
+    }
+
+    /// A small read is nearly all waiting.
+    fn parallel_reads(&self) -> usize {
+        16
+    }
+
+    fn place(&self, key: &str) -> String {
+        format!("s3://{}/{}{key}", self.settings.bucket, self.settings.prefix)
+    }
+}
+
+/// The client's own `Debug` may show keys.
+impl fmt::Debug for Bucket {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.place(""))
+    }
+}
