@@ -1,5 +1,5 @@
-use crate::SpoolError;
 use crate::measure::BenchError;
+use crate::{ConnectionError, SpoolError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -7,6 +7,10 @@ pub enum AgentError {
     Bench(#[from] BenchError),
     #[error(transparent)]
     Spool(#[from] SpoolError),
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+    #[error("{0}")]
+    Denied(String),
     #[error("the coordinator refuses this agent: {0}")]
     Refused(String),
     #[error("cannot start the agent: {0}")]
@@ -18,7 +22,8 @@ impl AgentError {
     pub fn is_bad_input(&self) -> bool {
         match self {
             Self::Bench(error) => error.is_bad_input(),
-            Self::Refused(_) | Self::Spool(SpoolError::NewerVersion { .. }) => true,
+            Self::Connection(_) | Self::Denied(_) | Self::Refused(_) => true,
+            Self::Spool(SpoolError::NewerVersion { .. }) => true,
             Self::Spool(_) | Self::Start(_) => false,
         }
     }

@@ -3,8 +3,8 @@
 //! This crate is internal to kernelfleet and makes no promise of stability. Its program and its spool do.
 
 mod address;
-mod connection;
 mod amounts;
+mod connection;
 mod daemon;
 mod error;
 mod gather;
@@ -15,6 +15,7 @@ mod options;
 mod process;
 mod refusal;
 mod remote;
+mod rules;
 mod spool;
 
 pub use address::CoordinatorUrl;
@@ -26,4 +27,5 @@ pub use options::Options;
 pub use process::Stop;
 pub use refusal::why_nothing_runs;
 pub use remote::{Channel, Remote};
+use rules::Rules;
 pub use spool::{Spool, SpoolError};

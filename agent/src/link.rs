@@ -5,22 +5,37 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kernelfleet_proto::v1::agent_service_client::AgentServiceClient;
+use kernelfleet_proto::v1::{AgentState, ReturnCause};
 use kernelfleet_proto::{MAX_MESSAGE_BYTES, message, v1};
-use tonic::transport::Channel;
-use tonic::{Code, Response, Status};
+use tokio::sync::Notify;
+use tonic::{Code, Status};
 
-use crate::CoordinatorUrl;
 use crate::measure::Inventory;
+use crate::{Channel, Remote, Rules, Spool};
 
 /// As the contract asks: a sixth of a lease.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// While measuring or paused, only a heartbeat's answer tells that the operator has changed their mind.
+const ATTENTIVE_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone)]
 pub(crate) struct Link {
     client: AgentServiceClient<Channel>,
-    registration: Arc<v1::RegisterRequest>,
+    agent_id: String,
+    shared: Arc<Mutex<Shared>>,
+    /// Brings the next heartbeat forward.
+    news: Arc<Notify>,
+    /// Held during a registration, so that an older inventory never overtakes a newer one.
+    registering: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    registration: v1::RegisterRequest,
     /// Work that is leased to us and not yet in the corpus.
-    held: Arc<Mutex<BTreeSet<String>>>,
+    held: BTreeSet<String>,
+    activity: v1::Activity,
+    pause: Option<v1::Pause>,
 }
 
 /// Whether sending the same request again is pointless.
@@ -29,72 +44,141 @@ pub(crate) fn is_permanent(status: &Status) -> bool {
 }
 
 impl Link {
-    pub fn new(url: &CoordinatorUrl, node: &str, inventory: &Inventory, campaign_ids: Vec<u64>) -> Self {
+    pub fn new(remote: &Remote, rules: &Rules, campaign_ids: Vec<u64>) -> Self {
+        let agent_id = uuid::Uuid::new_v4().to_string();
+        let registration = message!(v1::RegisterRequest {
+            agent_id: agent_id.clone(),
+            node: rules.node.clone(),
+            labels: rules.labels().into_iter().collect(),
+            campaign_ids,
+        });
+        let client = AgentServiceClient::new(remote.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let shared = Arc::new(Mutex::new(Shared { registration, ..Shared::default() }));
+        Self { client, agent_id, shared, news: Arc::default(), registering: Arc::default() }
+    }
+
+    /// Sets what registering says that we have, and tells whether that changed.
+    pub fn describe(&self, inventory: &Inventory) -> bool {
         let packs = inventory.packs.iter().map(|installed| {
             let mut pack = v1::Pack::from(installed.space.clone());
             pack.stack.clone_from(&installed.stack);
             pack
         });
-        let registration = message!(v1::RegisterRequest {
-            agent_id: uuid::Uuid::new_v4().to_string(),
-            node: node.to_owned(),
-            unit: inventory.unit.clone(),
-            device: Some(inventory.device.clone().into()),
-            ops: inventory.ops.iter().cloned().map(Into::into).collect(),
-            packs: packs.collect(),
-            campaign_ids,
-        });
-        let client = AgentServiceClient::new(url.channel()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Self { client, registration: Arc::new(registration), held: Arc::default() }
+        let registration = &mut self.shared().registration;
+        let before = registration.clone();
+        registration.unit.clone_from(&inventory.unit);
+        registration.device = Some(inventory.device.clone().into());
+        registration.ops = inventory.ops.iter().cloned().map(Into::into).collect();
+        registration.packs = packs.collect();
+        *registration != before
+    }
+
+    /// Tells whether it is news.
+    pub fn set_state(&self, state: AgentState, detail: &str) -> bool {
+        let activity = &mut self.shared().activity;
+        let is_news = (activity.state(), activity.detail.as_str()) != (state, detail);
+        if is_news {
+            activity.set_state(state);
+            activity.detail = detail.to_owned();
+            self.news.notify_one();
+        }
+        is_news
+    }
+
+    pub fn count_spool(&self, spool: &Spool) {
+        let activity = &mut self.shared().activity;
+        (activity.spool_bytes, activity.spool_batches) = (spool.bytes(), spool.waiting() as u64);
+    }
+
+    /// In words, if the coordinator's latest answer had one.
+    pub fn pause(&self) -> Option<String> {
+        self.shared().pause.as_ref().map(|pause| match pause.reason.as_str() {
+            "" => "paused by the operator".to_owned(),
+            reason => format!("paused by the operator: {}", reason.escape_debug()),
+        })
+    }
+
+    pub fn holds(&self, work_id: &str) -> bool {
+        self.shared().held.contains(work_id)
     }
 
     pub async fn register(&self) -> Result<(), Status> {
-        let mut request = v1::RegisterRequest::clone(&self.registration);
-        request.held_work_ids = self.held().iter().cloned().collect();
+        let _turn = self.registering.lock().await;
+        let mut request = self.shared().registration.clone();
+        request.held_work_ids = self.held_work_ids();
         self.client.clone().register(request).await.map(drop)
     }
 
     /// Never returns. Failures are left for the main loop to meet and report.
-    pub async fn send_heartbeats(mut self) {
+    pub async fn send_heartbeats(self) {
         loop {
-            tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-            let held_work_ids = self.held().iter().cloned().collect();
-            let request = message!(v1::HeartbeatRequest { agent_id: self.agent_id(), held_work_ids });
-            if self.client.heartbeat(request).await.is_err_and(|status| status.code() == Code::NotFound) {
+            let is_attentive = matches!(self.shared().activity.state(), AgentState::Measuring | AgentState::Paused);
+            let interval = if is_attentive { ATTENTIVE_INTERVAL } else { HEARTBEAT_INTERVAL };
+            let _ = tokio::time::timeout(interval, self.news.notified()).await;
+            if self.heartbeat().await.is_err_and(|status| status.code() == Code::NotFound) {
                 let _ = self.register().await;
             }
         }
     }
 
+    pub async fn heartbeat(&self) -> Result<(), Status> {
+        let (agent_id, held_work_ids, activity) = (self.agent_id.clone(), self.held_work_ids(), self.activity());
+        let request = message!(v1::HeartbeatRequest { agent_id, held_work_ids, activity });
+        let answer = self.client.clone().heartbeat(request).await?.into_inner();
+        self.shared().pause = answer.pause;
+        Ok(())
+    }
+
     pub async fn lease(&self) -> Result<v1::LeaseWorkResponse, Status> {
-        let request = message!(v1::LeaseWorkRequest { agent_id: self.agent_id() });
-        let offer = self.client.clone().lease_work(request).await.map(Response::into_inner)?;
-        self.held().extend(offer.item.iter().map(|item| item.id.clone()));
+        let request = message!(v1::LeaseWorkRequest { agent_id: self.agent_id.clone(), activity: self.activity() });
+        let offer = self.client.clone().lease_work(request).await?.into_inner();
+        let mut shared = self.shared();
+        shared.held.extend(offer.item.iter().map(|item| item.id.clone()));
+        shared.pause.clone_from(&offer.pause);
         Ok(offer)
     }
 
+    /// For this device model, on every node.
     pub async fn decline(&self, work_id: String, reason: String) -> Result<(), Status> {
-        self.held().remove(&work_id);
-        let request = message!(v1::DeclineWorkRequest { agent_id: self.agent_id(), work_id, reason });
+        self.shared().held.remove(&work_id);
+        let request = message!(v1::DeclineWorkRequest { agent_id: self.agent_id.clone(), work_id, reason });
         self.client.clone().decline_work(request).await.map(drop)
+    }
+
+    /// Leaves the item for other agents. An older coordinator lacks the call, and lets the lease expire.
+    pub async fn give_back(&self, work_id: String, cause: ReturnCause, reason: String) -> Result<(), Status> {
+        self.shared().held.remove(&work_id);
+        let (agent_id, cause) = (self.agent_id.clone(), cause.into());
+        let request = message!(v1::ReturnWorkRequest { agent_id, work_id, cause, reason });
+        match self.client.clone().return_work(request).await {
+            // A refusal of this courtesy is no reason to stop.
+            Err(status) if status.code() != Code::Unimplemented && !is_permanent(&status) => Err(status),
+            _ => Ok(()),
+        }
     }
 
     /// Lets go of the batch's work once it is stored.
     pub async fn report(&self, batch: &v1::ReportBatchRequest) -> Result<(), Status> {
         self.client.clone().report_batch(batch.clone()).await?;
-        batch.samples.iter().for_each(|sample| drop(self.held().take(&sample.work_id)));
+        let held = &mut self.shared().held;
+        batch.samples.iter().for_each(|sample| drop(held.take(&sample.work_id)));
         Ok(())
     }
 
     pub async fn deregister(&self) -> Result<(), Status> {
-        self.client.clone().deregister(message!(v1::DeregisterRequest { agent_id: self.agent_id() })).await.map(drop)
+        let request = message!(v1::DeregisterRequest { agent_id: self.agent_id.clone() });
+        self.client.clone().deregister(request).await.map(drop)
     }
 
-    pub fn held(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn held_work_ids(&self) -> Vec<String> {
+        self.shared().held.iter().cloned().collect()
     }
 
-    fn agent_id(&self) -> String {
-        self.registration.agent_id.clone()
+    fn activity(&self) -> Option<v1::Activity> {
+        Some(self.shared().activity.clone()).filter(|activity| activity.state() != AgentState::Unspecified)
+    }
+
+    fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

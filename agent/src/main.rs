@@ -14,12 +14,14 @@ struct Command {
 
 fn main() -> ExitCode {
     // How the agent starts the process that touches the device. It takes none of the options, and is not for people.
-    let outcome = if std::env::args_os().nth(1).is_some_and(|word| word == "worker") {
-        kernelfleet_agent::measure::worker_main().map_err(|error| (1, error.to_string()))
-    } else {
-        Command::parse().options.run().map_err(|error| (if error.is_bad_input() { 2 } else { 1 }, error.to_string()))
-    };
-    let Err((status, message)) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("error: {message}");
-    ExitCode::from(status)
+    if std::env::args_os().nth(1).is_some_and(|word| word == "worker") {
+        let Err(error) = kernelfleet_agent::measure::worker_main() else { return ExitCode::SUCCESS };
+        eprintln!("error: {error}");
+        return ExitCode::FAILURE;
+    }
+    let options = Command::parse().options;
+    let logs = options.logs;
+    let Err(error) = options.run() else { return ExitCode::SUCCESS };
+    logs.report(&error);
+    ExitCode::from(if error.is_bad_input() { 2 } else { 1 })
 }

@@ -1,17 +1,21 @@
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::time::Duration;
 
 use tokio::runtime::Runtime;
 
-use crate::measure::{Backend, Bench, BenchOptions, Gpu, Method, visible_gpus};
-use crate::{Agent, AgentError, CoordinatorUrl, Spool, Stop, start_logging};
+use crate::amounts::{MemoryCap, parse_size};
+use crate::measure::{Backend, Bench, BenchError, BenchOptions, Gpu, Method, visible_gpus};
+use crate::{Agent, AgentError, Connection, LogOptions, Remote, Rules, Spool, Stop};
+
+/// Between tries to create the spool on a full disk.
+const FULL_DISK_RETRY: Duration = Duration::from_secs(5);
 
 /// The options of `kernelfleet agent` and `kernelfleet-agent`.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The coordinator to work for, as http://HOST:PORT
-    #[arg(long, value_name = "URL", env = "KERNELFLEET_COORDINATOR")]
-    coordinator: CoordinatorUrl,
+    #[command(flatten)]
+    connection: Connection,
     /// The hardware to measure on
     #[arg(long, value_enum, default_value = "auto", env = "KERNELFLEET_BACKEND")]
     backend: Backend,
@@ -27,9 +31,20 @@ pub struct Options {
     /// Where samples wait until the coordinator has stored them
     #[arg(long, value_name = "DIR", default_value = "kernelfleet-spool", env = "KERNELFLEET_SPOOL")]
     spool: PathBuf,
+    /// Pause measuring while a GPU's spool holds this much, set-aside files included
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", env = "KERNELFLEET_SPOOL_LIMIT")]
+    #[arg(value_parser = parse_size)]
+    spool_limit: u64,
     /// Exit once every campaign that this agent can serve is finished
     #[arg(long, env = "KERNELFLEET_UNTIL_DONE", value_parser = clap::builder::BoolishValueParser::new())]
     until_done: bool,
+    /// Leave to other nodes any problem whose buffers need more of the device's memory [default: no limit]
+    #[arg(long, value_name = "SIZE|PERCENT%", env = "KERNELFLEET_MAX_MEMORY")]
+    max_memory: Option<MemoryCap>,
+    #[command(flatten)]
+    rules: Rules,
+    #[command(flatten)]
+    pub logs: LogOptions,
 }
 
 #[derive(Clone)]
@@ -49,13 +64,17 @@ impl FromStr for Gpus {
 impl Options {
     /// Runs the agent as this process's whole job. The program must also have the `worker` subcommand.
     pub fn run(self) -> Result<(), AgentError> {
-        start_logging(false);
+        self.logs.start();
+        self.rules.check_labels().map_err(BenchError::BadOption)?;
+        let remote = self.connection.open()?;
+        // SAFETY: the call takes no pointers. A limit on file sizes must fail a write, as a full disk does, and not kill.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         // One thread is enough for the connections, the heartbeats and the signals.
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
         let runtime = runtime.map_err(AgentError::Start)?;
         let stop = Stop::on_signal(&runtime).map_err(AgentError::Start)?;
         let program = std::env::current_exe().map_err(AgentError::Start)?;
-        let serve = |gpu, spool: &Path| self.serve(gpu, spool, &program, &runtime, &stop);
+        let serve = |gpu, spool: &Path| self.serve(gpu, spool, &program, &remote, &runtime, &stop);
         match self.gpu.clone() {
             None => serve(None, &self.spool),
             Some(Gpus::One(gpu)) => serve(Some(gpu), &self.spool),
@@ -87,19 +106,35 @@ impl Options {
         gpu: Option<Gpu>,
         spool: &Path,
         worker_program: &Path,
+        remote: &Remote,
         runtime: &Runtime,
         stop: &Stop,
     ) -> Result<(), AgentError> {
         let (backend, method, pack_dirs) = (self.backend, self.method, self.packs.clone());
-        let options = BenchOptions { backend, method, gpu, pack_dirs, ..BenchOptions::new(worker_program) };
+        let max_memory = self.max_memory;
+        let options = BenchOptions { backend, method, gpu, pack_dirs, max_memory, ..BenchOptions::new(worker_program) };
+        let bench = &mut Bench::unopened(options)?;
+        let Some(spool) = open_once_there_is_room(spool, runtime, stop)? else { return Ok(()) };
         let agent = Agent {
-            bench: &mut Bench::start(options)?,
-            spool: &mut Spool::open(spool)?,
-            coordinator: self.coordinator.clone(),
+            bench,
+            spool: &mut spool.limited_to(self.spool_limit),
+            coordinator: remote.clone(),
             until_done: self.until_done,
             campaign_ids: Vec::new(),
             on_item: &mut |_| {},
         };
-        agent.run(runtime, stop)
+        agent.run_under(&self.rules, runtime, stop)
     }
+}
+
+/// Gives nothing if a stop is requested first.
+fn open_once_there_is_room(folder: &Path, runtime: &Runtime, stop: &Stop) -> Result<Option<Spool>, AgentError> {
+    while !stop.is_requested() {
+        match Spool::open(folder) {
+            Err(error) if error.is_full_disk() => tracing::warn!("{error}; will retry"),
+            opened => return Ok(Some(opened?)),
+        }
+        stop.sleep(runtime, FULL_DISK_RETRY);
+    }
+    Ok(None)
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -48,7 +49,8 @@ impl Stop {
         self.token.child_token()
     }
 
-    pub(crate) fn flag(&self) -> &AtomicBool {
-        &self.flag
+    /// Ends early once the stop is requested.
+    pub(crate) fn sleep(&self, runtime: &Runtime, time: Duration) {
+        let _ = runtime.block_on(async { tokio::time::timeout(time, self.token.cancelled()).await });
     }
 }

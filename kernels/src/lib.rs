@@ -17,6 +17,7 @@
 mod cpu;
 mod cuda;
 mod dtype;
+mod footprint;
 mod launch;
 mod pack;
 #[doc(hidden)]

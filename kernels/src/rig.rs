@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Pack;
 pub use crate::cpu::open_cpu;
-pub use crate::cuda::{compile_candidates, compile_pack, default_cache_dir, diagnose, open_cuda, visible_units};
+pub use crate::cuda::{
+    compile_candidates, compile_pack, default_cache_dir, diagnose, identify_cuda, open_cuda, visible_units,
+};
+pub use crate::footprint::{probe_bytes, stage_bytes, standing_bytes};
 pub use crate::pack::{Backend, PackFiles};
 
 /// One unit, ready to run packs.

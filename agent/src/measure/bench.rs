@@ -1,18 +1,20 @@
 //! One unit and its packs: work items go in, and samples come out.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
-use kernelfleet_kernels::Pack;
-use kernelfleet_kernels::rig::Peaks;
+use kernelfleet_kernels::rig::{self, Peaks};
+use kernelfleet_kernels::{Pack, PackKind};
 use kernelfleet_ops::{Device, Op, Problem, Sample, Space, WorkItem, builtin};
 
+use super::command::Runner;
 use super::process::Stop;
 use super::readings::{Effort, SWEEP, THOROUGH};
 use super::station::{Outcome, Station};
 use super::supervisor::Job;
-use super::{BenchError, BenchOptions, start};
+use super::{BenchError, BenchOptions, Monitor, memory, start};
 
 /// What a bench can measure, and on what.
 #[derive(Clone, Debug)]
@@ -31,31 +33,89 @@ pub struct InstalledPack {
     pub stack: String,
 }
 
-/// Every method blocks. Dropping it ends its processes.
-pub struct Bench {
-    station: Station,
-    packs: Vec<Pack>,
-    inventory: Inventory,
-    effort: &'static Effort,
-    peaks: Option<Peaks>,
-}
-
-impl Bench {
-    pub fn start(options: BenchOptions) -> Result<Self, BenchError> {
-        let (station, packs) = start::start(&options)?;
+impl Inventory {
+    /// A command pack is left out until its command has said what its stack is.
+    fn of(station: &Station, packs: &[Pack]) -> Self {
         let identity = station.supervisor.identity();
+        let is_ready = |pack: &&Pack| pack.kind() != PackKind::Command || station.runners.contains_key(pack.name());
+        let packs = Vec::from_iter(packs.iter().filter(is_ready).cloned());
         let ops: BTreeMap<_, _> = packs.iter().map(|pack| (pack.op_name(), pack.op())).collect();
         let installed =
             |pack: &Pack| InstalledPack { space: pack.space().clone(), stack: station.shared_stack(pack, &packs) };
-        let inventory = Inventory {
+        Self {
             device: identity.device.clone(),
             unit: identity.unit.clone(),
             simulated: identity.simulated,
             ops: ops.into_values().cloned().collect(),
             packs: packs.iter().map(installed).collect(),
-        };
-        let effort = if options.thorough { &THOROUGH } else { &SWEEP };
-        Ok(Self { station, packs, inventory, effort, peaks: None })
+        }
+    }
+}
+
+/// Every method blocks. Dropping it ends its processes.
+pub struct Bench {
+    station: Station,
+    packs: Vec<Pack>,
+    inventory: Inventory,
+    options: BenchOptions,
+    peaks: Option<Peaks>,
+}
+
+impl Bench {
+    pub fn start(options: BenchOptions) -> Result<Self, BenchError> {
+        let mut bench = Self::new(options, true)?;
+        bench.greet_commands(&AtomicBool::new(false))?;
+        Ok(bench)
+    }
+
+    /// Creates no context and starts no command. [`Self::greet_commands`] must succeed before anything is measured.
+    pub(crate) fn unopened(options: BenchOptions) -> Result<Self, BenchError> {
+        Self::new(options, false)
+    }
+
+    fn new(options: BenchOptions, at_once: bool) -> Result<Self, BenchError> {
+        let (station, packs) = start::start(&options, at_once)?;
+        Ok(Self { inventory: Inventory::of(&station, &packs), station, packs, options, peaks: None })
+    }
+
+    /// Starts each command that has never run, and adds its pack to the inventory. Stops short once `cancel` is set.
+    pub(crate) fn greet_commands(&mut self, cancel: &AtomicBool) -> Result<(), BenchError> {
+        let Self { station, packs, options, .. } = self;
+        for (pack, folder) in packs.iter().zip(&options.pack_dirs) {
+            if pack.kind() != PackKind::Command || station.runners.contains_key(pack.name()) {
+                continue;
+            }
+            // A GPU may allow only one process, and a command may want all of its memory.
+            station.supervisor.rest();
+            match Runner::start(pack, station.supervisor.identity(), options, station.family.clone(), cancel) {
+                Ok(Some(runner)) => station.runners.insert(pack.name().to_owned(), runner),
+                Ok(None) => break,
+                Err(BenchError::UnusablePack { cause, .. }) => {
+                    return Err(BenchError::UnusablePack { folder: folder.clone(), cause });
+                }
+                Err(error) => return Err(error),
+            };
+            self.inventory = Inventory::of(station, packs);
+        }
+        Ok(())
+    }
+
+    /// Whether the inventory has every pack.
+    pub(crate) fn has_greeted(&self) -> bool {
+        self.inventory.packs.len() == self.packs.len()
+    }
+
+    pub(crate) fn is_gpu(&self) -> bool {
+        rig::Backend::of(&self.inventory.device) == rig::Backend::Cuda
+    }
+
+    /// Absent on a CPU, and without NVML.
+    pub(crate) fn monitor(&self) -> Option<Arc<Monitor>> {
+        self.station.monitor.clone()
+    }
+
+    pub(crate) fn max_memory_bytes(&self) -> Option<u64> {
+        self.options.max_memory.map(|cap| cap.bytes_on(&self.inventory.device))
     }
 
     pub fn inventory(&self) -> &Inventory {
@@ -81,7 +141,7 @@ impl Bench {
     ///
     /// Once `cancel` is set, returns promptly with no samples: the best of some candidates is not the best of all.
     pub fn measure(&mut self, item: &WorkItem, cancel: &AtomicBool) -> Result<Vec<Sample>, BenchError> {
-        self.run(item, Some(self.effort), cancel)
+        self.run(item, Some(if self.options.thorough { &THOROUGH } else { &SWEEP }), cancel)
     }
 
     /// As [`Self::measure`], but only compiles and verifies: no sample has a time.
@@ -102,7 +162,7 @@ impl Bench {
     /// Ends the worker and the commands, and with them our hold on the GPU, until there is work again.
     pub fn rest(&mut self) {
         self.station.supervisor.rest();
-        self.station.runners.values_mut().for_each(super::command::Runner::rest);
+        self.station.runners.values_mut().for_each(Runner::rest);
     }
 
     /// Adds probed rates to the inventory of a GPU whose nominal ones we lack.
@@ -110,8 +170,10 @@ impl Bench {
     /// A corpus keeps the first report for good, so the GPU must be seen to be undisturbed.
     pub(crate) fn probe_unknown_rates(&mut self, cancel: &AtomicBool) {
         let is_calm = |station: &Station| station.monitor.is_some() && station.look().flags().is_empty();
-        if self.inventory.simulated || builtin::device(&self.inventory.device.name).is_some() || !is_calm(&self.station)
-        {
+        let device = &self.inventory.device;
+        let needed = (rig::standing_bytes(device) + rig::probe_bytes(device)) as u64;
+        let fits = self.max_memory_bytes().is_none_or(|allowed| needed <= allowed);
+        if self.inventory.simulated || builtin::device(&device.name).is_some() || !fits || !is_calm(&self.station) {
             return;
         }
         match self.peaks(cancel) {
@@ -140,8 +202,11 @@ impl Bench {
             let wanted = candidates.filter(|it| item.candidates.as_ref().is_none_or(|wanted| wanted.contains(it)));
             jobs.extend(wanted.map(|candidate| Job { pack, problem, candidate, cancel }));
         }
-        match self.station.run(&jobs, effort) {
+        let rounds = memory::rounds(&jobs, &self.inventory.device, self.max_memory_bytes())?;
+        let outcomes: Result<Vec<_>, _> = rounds.into_iter().map(|jobs| self.station.run(jobs, effort)).collect();
+        match outcomes {
             Ok(outcomes) => {
+                let outcomes = outcomes.into_iter().flatten();
                 Ok(jobs.into_iter().zip(outcomes).map(|(job, outcome)| self.sample(job, outcome)).collect())
             }
             Err(Stop::Broken(error)) => Err(error),

@@ -7,7 +7,7 @@ use kernelfleet_ops::Conditions;
 /// The flag on samples taken while the GPU was slowing itself down.
 const THROTTLED: &str = "throttled";
 /// The flag on samples taken while another process was on the GPU.
-const SHARED: &str = "shared";
+pub(crate) const SHARED: &str = "shared";
 
 /// The wait before each repeat: time for a power cap to lift, and then for a short job to end.
 const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(500)];

@@ -20,6 +20,13 @@ pub enum BenchError {
     Probe(String),
     #[error("CUDA is not available: {0}")]
     NoCuda(String),
+    /// Worth trying again: another process may have filled the GPU, or may hold it exclusively.
+    #[error("cannot open the GPU: {0}")]
+    Occupied(String),
+    #[error("the worker was lost, and the GPU would not open again: {0}")]
+    Wedged(String),
+    #[error("the buffers need {needed} bytes, and --max-memory allows {allowed}")]
+    BeyondMemoryCap { needed: u64, allowed: u64 },
     #[error("cannot start the measuring process {}: {cause}", program.display())]
     Worker { program: PathBuf, cause: String },
 }

@@ -4,11 +4,14 @@
 //! an obvious culprit, and costs none of the readings that other candidates already have.
 
 mod bench;
+mod claims;
 mod command;
 mod diagnose;
 mod disturbance;
 mod error;
+mod family;
 mod gpus;
+mod memory;
 mod monitor;
 mod options;
 mod packs;
@@ -23,8 +26,10 @@ mod worker;
 
 pub use bench::{Bench, InstalledPack, Inventory};
 pub use diagnose::diagnose;
+pub(crate) use disturbance::SHARED;
 pub use error::BenchError;
 pub use gpus::visible_gpus;
 pub use kernelfleet_kernels::rig::{Finding, Peaks};
+pub(crate) use monitor::Monitor;
 pub use options::{Backend, BenchOptions, Gpu, Method, TimingArgs};
 pub use worker::worker_main;

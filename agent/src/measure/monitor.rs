@@ -1,15 +1,19 @@
 //! Watches a GPU through NVML. That needs no CUDA context, so the agent does it itself, with or without a worker.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex, PoisonError};
+use std::time::Instant;
 
 use kernelfleet_ops::Conditions;
 use nvml_wrapper::bitmasks::device::ThrottleReasons;
 use nvml_wrapper::enum_wrappers::device::{Clock, TemperatureSensor};
+use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
+use super::claims::{Claims, Processes};
 use super::disturbance::Look;
+use super::family::{self, Family};
 
 /// The GPU is in trouble, whatever its clock reads at this instant.
 const SLOWDOWNS: ThrottleReasons = ThrottleReasons::HW_SLOWDOWN
@@ -34,31 +38,59 @@ pub(super) fn nvml() -> Result<&'static Nvml, &'static str> {
     NVML.as_ref().map_err(String::as_str)
 }
 
-pub(super) struct Monitor {
+/// The compute processes on a unit.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Company {
+    pub strangers: u32,
+    /// Whether one of ours is listed although we have ended them all.
+    pub is_leaving: bool,
+    /// What ours hold, contexts included.
+    pub our_bytes: u64,
+}
+
+pub(crate) struct Monitor {
     /// Knows the processes of a MIG slice, as apart from its neighbours'.
     unit: Device<'static>,
     /// A MIG slice's card, which has the clocks and the sensors.
     card: Option<Device<'static>>,
+    family: Family,
+    claims: Mutex<Claims>,
 }
 
 impl Monitor {
     /// By UUID, since NVML and CUDA number GPUs differently.
-    pub fn open(uuid: &str) -> Result<Self, String> {
+    pub(super) fn open(uuid: &str, family: Family) -> Result<Self, String> {
         let unit = nvml()?.device_by_uuid(uuid).map_err(|error| format!("NVML does not know {uuid}: {error}"))?;
         let card = uuid.starts_with("MIG-").then(|| unit.mig_parent_device().ok()).flatten();
-        Ok(Self { unit, card })
+        Ok(Self { unit, card, family, claims: Mutex::default() })
     }
 
-    /// `ours` are the live processes that we started, each the leader of a group. What NVML refuses to say is left out.
-    pub fn look(&self, ours: &[u32]) -> Look {
+    pub fn company(&self) -> Result<Company, NvmlError> {
+        // Held across the query, so that an older list never undoes the claims of a newer one.
+        let mut claims = self.claims.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut listed = self.unit.running_compute_processes()?;
+        listed.sort_by_key(|process| process.pid);
+        listed.dedup_by_key(|process| process.pid);
+        let groups = Groups(self.family.groups());
+        claims.update(&Vec::from_iter(listed.iter().map(|process| process.pid)), &groups, Instant::now());
+        let (ours, strangers): (Vec<_>, Vec<_>) = listed.into_iter().partition(|process| claims.is_ours(process.pid));
+        let bytes = ours.iter().map(|process| match process.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => bytes,
+            UsedGpuMemory::Unavailable => 0,
+        });
+        let is_leaving = groups.0.is_empty() && !ours.is_empty();
+        Ok(Company { strangers: strangers.len() as u32, is_leaving, our_bytes: bytes.sum() })
+    }
+
+    /// What NVML refuses to say is left out.
+    pub(super) fn look(&self) -> Look {
         let card = self.card.as_ref().unwrap_or(&self.unit);
-        let listed = self.unit.running_compute_processes().ok();
         let conditions = Conditions {
             sm_clock_mhz: card.clock_info(Clock::SM).ok().map(f64::from),
             memory_clock_mhz: card.clock_info(Clock::Memory).ok().map(f64::from),
             power_w: card.power_usage().ok().map(|milliwatts| f64::from(milliwatts) / 1000.0),
             temperature_c: card.temperature(TemperatureSensor::Gpu).ok().map(f64::from),
-            other_processes: listed.map(|listed| strangers(listed.iter().map(|process| process.pid), ours, group_of)),
+            other_processes: self.company().ok().map(|company| company.strangers),
         };
         let clock_share = || Some(conditions.sm_clock_mhz? / f64::from(card.max_clock_info(Clock::SM).ok()?));
         let is_lowered = || Some(card.enforced_power_limit().ok()? < card.power_management_limit_default().ok()?);
@@ -76,21 +108,27 @@ fn is_too_slow(clock_share: Option<f64>, cap_is_lowered: bool) -> bool {
     clock_share.is_some_and(|share| share < if cap_is_lowered { LOWERED_CAP_CLOCK_SHARE } else { CAPPED_CLOCK_SHARE })
 }
 
-/// In a container NVML may list the host's PIDs. If none is ours, each of our processes is taken to be one of them.
-fn strangers(listed: impl Iterator<Item = u32>, ours: &[u32], group_of: impl Fn(u32) -> Option<u32>) -> u32 {
-    let listed: BTreeSet<u32> = listed.collect();
-    let recognised = listed.iter().filter(|pid| group_of(**pid).is_some_and(|group| ours.contains(&group))).count();
-    listed.len().saturating_sub(if recognised > 0 { recognised } else { ours.len() }) as u32
-}
+/// A family at one instant.
+struct Groups(BTreeSet<u32>);
 
-fn group_of(pid: u32) -> Option<u32> {
-    // SAFETY: the call only reads. Zero would mean this process.
-    unsafe { libc::getpgid(i32::try_from(pid).ok().filter(|pid| *pid > 0)?) }.try_into().ok()
+impl Processes for Groups {
+    fn exists(&self, pid: u32) -> bool {
+        family::group_of(pid).is_some()
+    }
+
+    fn is_ours(&self, pid: u32) -> bool {
+        !self.0.is_empty() && family::belongs_to(pid, &self.0)
+    }
+
+    fn cuda_users(&self) -> Vec<u32> {
+        let members = if self.0.is_empty() { Vec::new() } else { family::members(&self.0) };
+        members.into_iter().filter(|pid| family::has_loaded_cuda(*pid)).collect()
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{ThrottleReasons, is_throttled, is_too_slow, strangers};
+    use super::{ThrottleReasons, is_throttled, is_too_slow};
 
     #[test]
     fn a_power_cap_counts_only_when_it_costs_much_of_the_clock() {
@@ -100,17 +138,5 @@ mod tests {
         assert!(is_throttled(ThrottleReasons::HW_THERMAL_SLOWDOWN, || false));
         let locked_or_idle = ThrottleReasons::APPLICATIONS_CLOCKS_SETTING | ThrottleReasons::GPU_IDLE;
         assert!(!is_throttled(locked_or_idle, || true));
-    }
-
-    #[test]
-    fn our_own_processes_are_not_strangers_under_any_pid() {
-        // 10 is the worker, 20 is a command, and 21 is its child. The host's PIDs are from 1000 up.
-        let count = |listed: &[u32], ours: &[u32]| {
-            strangers(listed.iter().copied(), ours, |pid| (pid < 1000).then_some(pid / 10 * 10))
-        };
-        assert_eq!(count(&[10, 20, 21], &[10, 20]), 0);
-        assert_eq!(count(&[10, 30], &[10, 20]), 1);
-        assert_eq!([count(&[1000], &[10]), count(&[1000, 1001], &[10]), count(&[], &[10])], [0, 1, 0]);
-        assert_eq!(count(&[1000], &[]), 1);
     }
 }

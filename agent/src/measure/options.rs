@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use kernelfleet_kernels::rig;
 
+use crate::amounts::MemoryCap;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Backend {
     /// CUDA if it works here, and otherwise the CPU
@@ -80,6 +82,8 @@ pub struct BenchOptions {
     pub thorough: bool,
     /// Where compiled kernels are kept between runs, if anywhere.
     pub cache_dir: Option<PathBuf>,
+    /// A problem that needs more is refused before anything is allocated.
+    pub max_memory: Option<MemoryCap>,
 }
 
 impl BenchOptions {
@@ -92,6 +96,7 @@ impl BenchOptions {
             gpu: None,
             thorough: false,
             cache_dir: rig::default_cache_dir(),
+            max_memory: None,
         }
     }
 }

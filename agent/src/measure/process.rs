@@ -13,6 +13,7 @@ use kernelfleet_kernels::rig::Fault;
 use kernelfleet_ops::Status;
 
 use super::BenchError;
+use super::family::{Family, Membership};
 use super::protocol::{self, Reply, Request};
 
 /// Prompt to a person, and rare enough not to disturb a CPU kernel that is using every core.
@@ -34,7 +35,8 @@ pub(super) enum Stop {
 /// Puts a question that needs no open device to a worker of its own.
 pub(super) fn ask_once(program: &Path, request: &Request) -> Result<Result<Reply, Fault>, BenchError> {
     let broken = |cause: io::Error| BenchError::Worker { program: program.to_owned(), cause: cause.to_string() };
-    match Process::spawn(program, Vec::new()).map_err(broken)?.ask(request, SETUP_TIMEOUT, &AtomicBool::new(false)) {
+    let mut process = Process::spawn(program, Vec::new(), &Family::default()).map_err(broken)?;
+    match process.ask(request, SETUP_TIMEOUT, &AtomicBool::new(false)) {
         Ok(reply) => Ok(Ok(reply)),
         Err(Stop::Fault(fault)) => Ok(Err(fault)),
         Err(Stop::Broken(error)) => Err(error),
@@ -47,10 +49,11 @@ pub(super) struct Process {
     child: Child,
     requests: ChildStdin,
     replies: Receiver<String>,
+    _membership: Membership,
 }
 
 impl Process {
-    pub fn spawn(program: &Path, variables: Vec<(&str, OsString)>) -> io::Result<Self> {
+    pub fn spawn(program: &Path, variables: Vec<(&str, OsString)>, family: &Family) -> io::Result<Self> {
         let mut child = Command::new(program)
             .arg("worker")
             .envs(variables)
@@ -63,15 +66,11 @@ impl Process {
             .spawn()?;
         let (requests, output) = child.stdin.take().zip(child.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
         let (sender, replies) = mpsc::channel();
-        let process = Self { child, requests, replies };
+        let process = Self { _membership: family.adopt(child.id()), child, requests, replies };
         let forward =
             move || BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line));
         std::thread::Builder::new().name("worker-replies".into()).spawn(forward)?;
         Ok(process)
-    }
-
-    pub fn id(&self) -> u32 {
-        self.child.id()
     }
 
     pub fn is_alive(&mut self) -> bool {
@@ -110,7 +109,10 @@ impl Process {
     }
 
     fn end(&mut self) -> io::Result<std::process::ExitStatus> {
-        self.child.kill()?;
+        if self.is_alive() {
+            // SAFETY: the call takes no pointers. The id is still this group's, since its leader has not been reaped.
+            unsafe { libc::killpg(self.child.id() as i32, libc::SIGKILL) };
+        }
         self.child.wait()
     }
 }

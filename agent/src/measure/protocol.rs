@@ -20,6 +20,10 @@ pub(super) enum Request {
         #[serde(default)]
         method: Method,
     },
+    /// What `Open` would answer for a GPU, without creating a context.
+    Identify {
+        method: Method,
+    },
     /// Packs travel whole, so that a restarted worker runs the registered revision even if the folder has changed.
     Install {
         files: PackFiles,

@@ -1,6 +1,7 @@
 //! The processes that work on one unit: the worker, and a command for each command pack.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -9,6 +10,7 @@ use kernelfleet_ops::Status;
 
 use super::command::Runner;
 use super::disturbance::{Look, pause_before_repeat};
+use super::family::Family;
 use super::monitor::Monitor;
 use super::process::Stop;
 use super::readings::Effort;
@@ -22,7 +24,8 @@ pub(super) struct Station {
     pub supervisor: Supervisor,
     /// By the name of the pack.
     pub runners: BTreeMap<String, Runner>,
-    pub monitor: Option<Monitor>,
+    pub family: Family,
+    pub monitor: Option<Arc<Monitor>>,
     /// The flags that the last problem was left with.
     pub lasting: Vec<&'static str>,
 }
@@ -50,8 +53,7 @@ impl Station {
     }
 
     pub fn look(&self) -> Look {
-        let ours = self.supervisor.pid().into_iter().chain(self.runners.values().filter_map(Runner::pid));
-        self.monitor.as_ref().map(|monitor| monitor.look(&Vec::from_iter(ours))).unwrap_or_default()
+        self.monitor.as_deref().map(Monitor::look).unwrap_or_default()
     }
 
     pub fn method(&self, pack: &Pack) -> &str {
@@ -103,7 +105,12 @@ impl Turns<'_> {
             }
             _ => Look::default(),
         };
-        let look_for = |entry: &Entry| if entry.fault.is_none() { look } else { Look::default() };
+        let look_for = |entry: &Entry| match entry.fault.as_ref().map(|fault| fault.status) {
+            None => look,
+            // Another process can cause these, and then they say nothing about the candidate.
+            Some(Status::OutOfMemory | Status::Timeout) => self.station.look(),
+            Some(_) => Look::default(),
+        };
         Ok(entries.into_iter().map(|entry| (look_for(&entry), entry)).collect())
     }
 
@@ -122,9 +129,12 @@ impl Turns<'_> {
                 self.station.lasting = flags;
                 return Ok(look);
             };
-            std::thread::sleep(pause);
-            if cancel.load(Ordering::Relaxed) {
-                return Err(Stop::Cancelled);
+            let end = Instant::now() + pause;
+            while Instant::now() < end {
+                std::thread::sleep(LOOK_INTERVAL);
+                if cancel.load(Ordering::Relaxed) {
+                    return Err(Stop::Cancelled);
+                }
             }
             repeats += 1;
         }

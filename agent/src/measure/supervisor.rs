@@ -10,6 +10,7 @@ use kernelfleet_kernels::rig::{Backend, Fault, Identity, Method, Peaks};
 use kernelfleet_ops::{Candidate, Problem, Status};
 
 use super::BenchError;
+use super::family::Family;
 use super::process::{Process, SETUP_TIMEOUT, Stop};
 use super::protocol::{self, Reply, Request, Step};
 
@@ -24,12 +25,16 @@ pub(super) struct Recipe {
     pub gpu: Option<String>,
     pub method: Method,
     pub cache_dir: Option<PathBuf>,
+    pub family: Family,
 }
 
 pub(super) struct Supervisor {
     recipe: Recipe,
     identity: Identity,
     worker: Option<Worker>,
+    has_opened: bool,
+    /// Whether the current problem has cost a worker.
+    has_lost_one: bool,
     /// Packs whose current problem could not be staged. Trying again for each candidate would only be slow.
     unstageable: HashMap<String, Fault>,
 }
@@ -43,11 +48,18 @@ struct Worker {
 }
 
 impl Supervisor {
-    pub fn start(recipe: Recipe) -> Result<Self, BenchError> {
-        match open(&recipe, &AtomicBool::new(false)) {
-            Ok((worker, identity)) => Ok(Self { recipe, identity, worker: Some(worker), unstageable: HashMap::new() }),
+    /// Unless `at_once`, a GPU is only identified, and gets no context until the first step.
+    pub fn start(recipe: Recipe, at_once: bool) -> Result<Self, BenchError> {
+        let has_opened = at_once || recipe.hardware == Backend::Cpu;
+        let request = if has_opened { recipe.opening() } else { Request::Identify { method: recipe.method } };
+        match spawn(&recipe, &request, &AtomicBool::new(false)) {
+            Ok((worker, identity)) => {
+                let worker = has_opened.then_some(worker);
+                Ok(Self { recipe, identity, worker, has_opened, has_lost_one: false, unstageable: HashMap::new() })
+            }
             Err(Stop::Broken(error)) => Err(error),
-            Err(Stop::Fault(_) | Stop::Cancelled) => unreachable!("`open` blames no candidate, and is not cancelled"),
+            Err(Stop::Fault(fault)) => Err(BenchError::NoCuda(fault.detail)),
+            Err(Stop::Cancelled) => unreachable!("nothing can cancel it"),
         }
     }
 
@@ -55,13 +67,9 @@ impl Supervisor {
         &self.identity
     }
 
-    pub fn pid(&self) -> Option<u32> {
-        self.worker.as_ref().map(|worker| worker.process.id())
-    }
-
     /// Ends the worker. The next step starts another.
     pub fn rest(&mut self) {
-        self.worker = None;
+        (self.worker, self.has_lost_one) = (None, false);
     }
 
     pub fn peaks(&mut self, cancel: &AtomicBool) -> Result<Peaks, Stop> {
@@ -86,6 +94,7 @@ impl Supervisor {
     /// Ends a problem, and frees its buffers.
     pub fn clear(&mut self, cancel: &AtomicBool) {
         self.unstageable.clear();
+        self.has_lost_one = false;
         self.worker = self.worker.take().and_then(|mut worker| {
             worker.process.ask(&Request::Clear, SETUP_TIMEOUT, cancel).ok()?;
             worker.staged.clear();
@@ -162,7 +171,7 @@ impl Supervisor {
         let never_ran = [Status::CompileError, Status::LaunchError, Status::OutOfMemory];
         let is_harmless = |stop: &Stop| matches!(stop, Stop::Fault(fault) if never_ran.contains(&fault.status));
         if !reply.as_ref().err().is_none_or(is_harmless) {
-            self.worker = None;
+            (self.worker, self.has_lost_one) = (None, true);
         }
         reply
     }
@@ -175,15 +184,27 @@ impl Supervisor {
     fn worker(&mut self, cancel: &AtomicBool) -> Result<&mut Worker, Stop> {
         let worker = match self.worker.take() {
             Some(worker) => worker,
-            None => match open(&self.recipe, cancel)? {
-                (worker, identity) if identity == self.identity => worker,
-                _ => {
-                    let cause = "the device or its software has changed since the agent started".to_owned();
-                    return Err(Stop::Broken(BenchError::Worker { program: self.recipe.program.clone(), cause }));
-                }
-            },
+            None => self.reopen(cancel)?,
         };
         Ok(self.worker.insert(worker))
+    }
+
+    fn reopen(&mut self, cancel: &AtomicBool) -> Result<Worker, Stop> {
+        match spawn(&self.recipe, &self.recipe.opening(), cancel) {
+            Ok((worker, identity)) if identity == self.identity => {
+                self.has_opened = true;
+                Ok(worker)
+            }
+            Ok(_) => Err(self.recipe.broken("the device or its software has changed since the agent started".into())),
+            Err(Stop::Fault(fault)) if self.has_lost_one && !is_taken(&fault) => {
+                Err(Stop::Broken(BenchError::Wedged(fault.detail)))
+            }
+            Err(Stop::Fault(fault)) if self.has_opened || is_taken(&fault) => {
+                Err(Stop::Broken(BenchError::Occupied(fault.detail)))
+            }
+            Err(Stop::Fault(fault)) => Err(Stop::Broken(BenchError::NoCuda(fault.detail))),
+            Err(stop) => Err(stop),
+        }
     }
 }
 
@@ -201,21 +222,34 @@ impl Job<'_> {
     }
 }
 
-fn open(recipe: &Recipe, cancel: &AtomicBool) -> Result<(Worker, Identity), Stop> {
-    let (program, hardware) = (&recipe.program, recipe.hardware);
-    let broken = |cause| Stop::Broken(BenchError::Worker { program: program.to_owned(), cause });
+impl Recipe {
+    fn opening(&self) -> Request {
+        Request::Open { version: protocol::VERSION, hardware: self.hardware, method: self.method }
+    }
+
+    fn broken(&self, cause: String) -> Stop {
+        Stop::Broken(BenchError::Worker { program: self.program.clone(), cause })
+    }
+}
+
+/// How a GPU fails to open when it is full, or in exclusive mode and in use.
+fn is_taken(fault: &Fault) -> bool {
+    fault.status == Status::OutOfMemory || fault.detail.contains("CUDA_ERROR_DEVICE_UNAVAILABLE")
+}
+
+/// A fault here is CUDA's, and no candidate's.
+fn spawn(recipe: &Recipe, request: &Request, cancel: &AtomicBool) -> Result<(Worker, Identity), Stop> {
     let mut variables = vec![("KERNELFLEET_CACHE_DIR", recipe.cache_dir.clone().unwrap_or_default().into_os_string())];
     variables.extend(recipe.gpu.as_ref().map(|uuid| ("CUDA_VISIBLE_DEVICES", uuid.into())));
-    let mut process = Process::spawn(program, variables).map_err(|cause| broken(cause.to_string()))?;
-    let request = Request::Open { version: protocol::VERSION, hardware, method: recipe.method };
-    match process.ask(&request, SETUP_TIMEOUT, cancel) {
+    let process = Process::spawn(&recipe.program, variables, &recipe.family);
+    let mut process = process.map_err(|cause| recipe.broken(cause.to_string()))?;
+    match process.ask(request, SETUP_TIMEOUT, cancel) {
         Ok(Reply::Opened(identity)) => {
             let [installed, staged, checked] = Default::default();
             Ok((Worker { process, installed, staged, checked }, identity))
         }
-        Ok(other) => Err(broken(format!("it replied {other:?}"))),
-        Err(Stop::Fault(fault)) if hardware == Backend::Cuda => Err(Stop::Broken(BenchError::NoCuda(fault.detail))),
-        Err(Stop::Fault(fault)) => Err(broken(fault.detail)),
+        Ok(other) => Err(recipe.broken(format!("it replied {other:?}"))),
+        Err(Stop::Fault(fault)) if recipe.hardware == Backend::Cpu => Err(recipe.broken(fault.detail)),
         Err(stop) => Err(stop),
     }
 }

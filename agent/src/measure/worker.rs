@@ -73,6 +73,7 @@ impl Worker {
                 };
                 return Ok(Reply::Opened(self.rig.insert(rig).identity().clone()));
             }
+            Request::Identify { method } => return rig::identify_cuda(method).map(Reply::Opened),
             Request::Install { files } => {
                 let pack = Pack::from_files(files).map_err(|cause| Fault::failed(cause.to_string()))?;
                 self.packs.insert(pack.name().to_owned(), pack);

@@ -1,6 +1,9 @@
 //! Batches on their way to the corpus, kept on disk until the coordinator has acknowledged them.
+//!
+//! Nothing here reads a clock or a file's times. Once the spool is open, no failure of the disk is fatal.
 
 mod format;
+mod marker;
 #[cfg(test)]
 mod tests;
 
@@ -28,13 +31,27 @@ pub enum SpoolError {
     Io { path: PathBuf, cause: io::Error },
 }
 
+impl SpoolError {
+    pub(crate) fn is_full_disk(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded))
+    }
+}
+
 fn at(path: &Path) -> impl FnOnce(io::Error) -> SpoolError {
     move |cause| SpoolError::Io { path: path.to_owned(), cause }
 }
 
 pub struct Spool {
     folder: PathBuf,
-    waiting: VecDeque<PathBuf>,
+    files: VecDeque<PathBuf>,
+    /// Batches that the disk would not take. They are sent after the files, from memory.
+    held: VecDeque<v1::ReportBatchRequest>,
+    is_unwritable: bool,
+    /// Of the batches on disk, and of all that is set aside.
+    bytes: u64,
+    limit_bytes: u64,
+    abandoned: Option<String>,
     /// The system releases the lock however the process ends.
     _lock: File,
 }
@@ -48,15 +65,20 @@ impl Spool {
             TryLockError::WouldBlock => SpoolError::InUse(folder.to_owned()),
             TryLockError::Error(cause) => at(folder)(cause),
         })?;
-        let mut waiting = VecDeque::new();
-        for entry in fs::read_dir(folder).map_err(at(folder))? {
-            let path = entry.map_err(at(folder))?.path();
-            // A file that was never renamed may still be whole; its checksum will tell.
-            if path.extension().is_some_and(|extension| extension == READY || extension == BEING_WRITTEN) {
-                waiting.push_back(path);
-            }
-        }
-        Ok(Self { folder: folder.to_owned(), waiting, _lock: lock })
+        Ok(Self {
+            folder: folder.to_owned(),
+            files: paths_in(folder).map_err(at(folder))?.into_iter().filter(|path| is_batch(path)).collect(),
+            held: VecDeque::new(),
+            is_unwritable: false,
+            bytes: bytes_in(folder),
+            limit_bytes: u64::MAX,
+            abandoned: marker::read(folder)?,
+            _lock: lock,
+        })
+    }
+
+    pub(crate) fn limited_to(self, limit_bytes: u64) -> Self {
+        Self { limit_bytes, ..self }
     }
 
     pub fn folder(&self) -> &Path {
@@ -65,54 +87,154 @@ impl Spool {
 
     /// How many batches have not been acknowledged.
     pub fn waiting(&self) -> usize {
-        self.waiting.len()
+        self.files.len() + self.held.len()
     }
 
-    /// Adds a batch under a random id. When this returns `Ok`, the batch survives a crash or a power cut.
-    pub(crate) fn push(&mut self, samples: Vec<v1::Sample>) -> Result<(), SpoolError> {
-        let batch_id = uuid::Uuid::new_v4().simple().to_string();
-        let path = self.folder.join(&batch_id).with_extension(READY);
-        let bytes = format::encode(&message!(v1::ReportBatchRequest { batch_id, samples }));
-        let write = || {
-            let partial = path.with_extension(BEING_WRITTEN);
-            let mut file = File::create_new(&partial)?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            fs::rename(partial, &path)?;
-            File::open(&self.folder)?.sync_all()
+    /// How many of those are only in memory.
+    pub(crate) fn unwritten(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Why nothing more should be measured, if so. Notices files that the owner has removed.
+    pub(crate) fn why_full(&mut self) -> Option<String> {
+        if self.bytes >= self.limit_bytes {
+            self.bytes = bytes_in(&self.folder);
+        }
+        let cause = match (self.bytes, self.limit_bytes) {
+            _ if !self.held.is_empty() => "its disk takes no more".to_owned(),
+            (bytes, limit) if bytes < limit => return None,
+            (bytes, limit) => {
+                let folder = self.folder.display();
+                format!("{folder} holds {bytes} bytes, counting {SET_ASIDE}/, and --spool-limit is {limit}")
+            }
         };
-        write().map_err(at(&path))?;
-        self.waiting.push_back(path);
-        Ok(())
+        Some(format!("the spool is full, so measuring is paused: {cause}"))
+    }
+
+    /// Adds a batch under a random id. Unless [`Self::unwritten`] counts it, it then survives a crash or a power cut.
+    ///
+    /// The limit is for the caller to heed beforehand: what has been measured is never turned away.
+    pub(crate) fn push(&mut self, samples: Vec<v1::Sample>) {
+        let batch_id = uuid::Uuid::new_v4().simple().to_string();
+        self.held.push_back(message!(v1::ReportBatchRequest { batch_id, samples }));
+        self.write_held();
+    }
+
+    /// Moves to the disk as many batches as it will take.
+    pub(crate) fn write_held(&mut self) {
+        while let Some(batch) = self.held.front() {
+            let (path, bytes) = (self.folder.join(&batch.batch_id).with_extension(READY), format::encode(batch));
+            let written = write_durably(&path, &bytes, &self.folder);
+            let (was_unwritable, folder) = (self.is_unwritable, self.folder.display());
+            self.is_unwritable = written.is_err();
+            match written {
+                Err(_) if was_unwritable => return,
+                Err(cause) => {
+                    return tracing::warn!("cannot write to the spool {folder}: {cause}; samples wait in memory");
+                }
+                Ok(()) if was_unwritable => tracing::info!("the spool can be written again"),
+                Ok(()) => {}
+            }
+            self.held.pop_front();
+            self.files.push_back(path);
+            self.bytes += bytes.len() as u64;
+        }
     }
 
     /// The next batch to send. Torn files before it are set aside.
     pub(crate) fn front(&mut self) -> Result<Option<v1::ReportBatchRequest>, SpoolError> {
-        while let Some(path) = self.waiting.front() {
-            match format::decode(&fs::read(path).map_err(at(path))?) {
-                Ok(batch) => return Ok(Some(batch)),
-                Err(Unreadable::Newer(found)) => return Err(SpoolError::NewerVersion { path: path.clone(), found }),
-                Err(Unreadable::Torn) => self.set_front_aside("the file is torn")?,
+        while let Some(path) = self.files.front() {
+            match fs::read(path).map(|bytes| format::decode(&bytes)) {
+                Ok(Ok(batch)) => return Ok(Some(batch)),
+                Ok(Err(Unreadable::Newer(found))) => {
+                    return Err(SpoolError::NewerVersion { path: path.clone(), found });
+                }
+                Ok(Err(Unreadable::Torn)) => self.set_front_aside("the file is torn"),
+                Err(cause) => {
+                    tracing::warn!("cannot read {}: {cause}; it is left for the next start", path.display());
+                    self.files.pop_front();
+                }
             }
         }
-        Ok(None)
+        Ok(self.held.front().cloned())
     }
 
-    /// Not synced: a file that comes back after a power cut is sent again, which is harmless.
-    pub(crate) fn remove_front(&mut self) -> Result<(), SpoolError> {
-        self.waiting.pop_front().map_or(Ok(()), |path| fs::remove_file(&path).map_err(at(&path)))
+    /// Neither synced nor sure to succeed: a file that stays is sent again by the next agent, which is harmless.
+    pub(crate) fn remove_front(&mut self) {
+        let Some(path) = self.files.pop_front() else { return drop(self.held.pop_front()) };
+        let bytes = size_of_file(&path);
+        match fs::remove_file(&path) {
+            Ok(()) => self.bytes = self.bytes.saturating_sub(bytes),
+            Err(cause) => tracing::warn!("cannot remove {}, which has been reported: {cause}", path.display()),
+        }
     }
 
     /// Keeps a batch that can never be stored, with the reason beside it.
-    pub(crate) fn set_front_aside(&mut self, reason: &str) -> Result<(), SpoolError> {
-        let Some(path) = self.waiting.pop_front() else { return Ok(()) };
+    pub(crate) fn set_front_aside(&mut self, reason: &str) {
+        let Some(path) = self.files.pop_front() else {
+            let id = self.held.pop_front().unwrap_or_default().batch_id;
+            return tracing::error!("dropped batch {id}, which the disk would not take and was refused: {reason}");
+        };
         let folder = self.folder.join(SET_ASIDE);
         let kept = folder.join(path.file_name().unwrap_or_default());
-        fs::create_dir_all(&folder)
-            .and_then(|()| fs::write(kept.with_extension("txt"), format!("{reason}\n")))
-            .and_then(|()| fs::rename(&path, &kept))
-            .map_err(at(&kept))?;
-        tracing::warn!("set aside {}: {reason}", kept.display());
-        Ok(())
+        match fs::create_dir_all(&folder).and_then(|()| fs::rename(&path, &kept)) {
+            Ok(()) => {
+                // The log has the reason too.
+                let _ = fs::write(kept.with_extension("txt"), format!("{reason}\n"));
+                self.bytes += size_of_file(&kept.with_extension("txt"));
+                tracing::warn!("set aside {}: {reason}", kept.display());
+            }
+            Err(cause) => tracing::warn!("skipped {}: {reason}; it cannot be set aside: {cause}", path.display()),
+        }
     }
+
+    /// The item that was under way when the last agent here died.
+    pub(crate) fn abandoned(&self) -> Option<&str> {
+        self.abandoned.as_deref()
+    }
+
+    /// Notes the item that is under way. A full disk is no reason not to measure it.
+    pub(crate) fn mark(&self, work_id: &str) {
+        let _ = marker::write(&self.folder, work_id);
+    }
+
+    pub(crate) fn clear_mark(&mut self) {
+        self.abandoned = None;
+        marker::remove(&self.folder);
+    }
+}
+
+/// Leaves no part of a file behind, as that would take up the room that is lacking.
+fn write_durably(path: &Path, bytes: &[u8], folder: &Path) -> io::Result<()> {
+    let partial = path.with_extension(BEING_WRITTEN);
+    let write = || {
+        let mut file = File::create(&partial)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&partial, path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().inspect_err(|_| drop(fs::remove_file(&partial)))
+}
+
+/// A file that was never renamed may still be whole; its checksum will tell.
+fn is_batch(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == READY || extension == BEING_WRITTEN)
+}
+
+fn paths_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect()
+}
+
+fn bytes_in(folder: &Path) -> u64 {
+    let batches = paths_in(folder).unwrap_or_default().into_iter().filter(|path| is_batch(path));
+    batches.chain(paths_in(&folder.join(SET_ASIDE)).unwrap_or_default()).map(|path| size_of_file(&path)).sum()
+}
+
+fn size_of_file(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |file| file.len())
 }

@@ -11,6 +11,13 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        self.options.run().map_err(agent_failure)
+        let logs = self.options.logs;
+        match self.options.run() {
+            Err(error) if logs.is_json() => {
+                logs.report(&error);
+                std::process::exit(if error.is_bad_input() { 2 } else { 1 })
+            }
+            outcome => outcome.map_err(agent_failure),
+        }
     }
 }

@@ -12,6 +12,8 @@ pub(super) const HARNESS_HEADERS: [(&str, &str); 1] = [("numbers.cuh", include_s
 const BLOCKS_PER_SM: u32 = 2;
 const THREADS_PER_BLOCK: u32 = 256;
 
+pub(super) const REPORT_BYTES_PER_SM: usize = (BLOCKS_PER_SM * THREADS_PER_BLOCK) as usize * size_of::<f64>();
+
 pub(super) struct Checker {
     stream: Stream,
     fill_numbers: Function,
@@ -37,7 +39,7 @@ impl Checker {
             find_mismatch: harness.function("find_mismatch")?,
             read_element: harness.function("read_element")?,
             sweep: Geometry { grid: [blocks, 1, 1], block: [THREADS_PER_BLOCK, 1, 1], shared_bytes: 0 },
-            reports: stream.allocate((blocks * THREADS_PER_BLOCK) as usize * size_of::<f64>())?,
+            reports: stream.allocate(sm_count as usize * REPORT_BYTES_PER_SM)?,
         })
     }
 

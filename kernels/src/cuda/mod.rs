@@ -19,7 +19,7 @@ mod warm_up;
 
 use std::rc::Rc;
 
-use kernelfleet_ops::{Candidate, Problem};
+use kernelfleet_ops::{Candidate, Device, Problem};
 
 use crate::Pack;
 use crate::pack::Plan;
@@ -42,8 +42,27 @@ use timer::Timer;
 /// What a CUDA pack's `stack` may name.
 pub(crate) const VERSIONS: [&str; 3] = ["driver", "nvrtc", "cublaslt"];
 
-/// Opens the first visible GPU, or says what is missing. Only a disposable process should call this.
-pub fn open_cuda(method: Method) -> Result<Box<dyn Rig>, Fault> {
+/// What [`open_cuda`] would open. Creates no context.
+pub fn identify_cuda(method: Method) -> Result<Identity, Fault> {
+    find(method).map(|(identity, ..)| identity)
+}
+
+/// The flush buffer and the checker's reports.
+pub(crate) fn standing_bytes(device: &Device) -> usize {
+    let sm_count = device.specs.get("sm_count").map_or(0, |count| *count as usize);
+    timer::FLUSH_MULTIPLE * l2_bytes(device) + sm_count * check::REPORT_BYTES_PER_SM
+}
+
+/// The two sides of the probe's copy.
+pub(crate) fn probe_bytes(device: &Device) -> usize {
+    2 * peaks::COPY_L2_MULTIPLE * l2_bytes(device)
+}
+
+fn l2_bytes(device: &Device) -> usize {
+    device.specs.get("l2_mb").map_or(0, |size| (size * probe::MIB) as usize)
+}
+
+fn find(method: Method) -> Result<(Identity, Card, nvrtc::Nvrtc), Fault> {
     let driver = probe::driver().map_err(Fault::failed)?;
     let card = probe::card(probe::first()?)?;
     let nvrtc = nvrtc::Nvrtc::open(Some(driver.major)).map_err(Fault::failed)?;
@@ -55,6 +74,12 @@ pub fn open_cuda(method: Method) -> Result<Box<dyn Rig>, Fault> {
         method: method.name().to_owned(),
         versions: VERSIONS.into_iter().zip(versions).filter_map(|(name, it)| Some((name.to_owned(), it?))).collect(),
     };
+    Ok((identity, card, nvrtc))
+}
+
+/// Opens the first visible GPU, or says what is missing. Only a disposable process should call this.
+pub fn open_cuda(method: Method) -> Result<Box<dyn Rig>, Fault> {
+    let (identity, card, nvrtc) = find(method)?;
     let (stream, compiler) = (Stream::open(card.handle)?, Compiler::new(nvrtc, card.architecture));
     let harness = compiler.own_module(stream, check::HARNESS, &check::HARNESS_HEADERS)?;
     let checker = Checker::new(stream, harness, card.sm_count)?;

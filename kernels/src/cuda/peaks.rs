@@ -9,7 +9,7 @@ use crate::rig::{Fault, Method, Peaks};
 pub(super) const SOURCE: (&str, &str) = ("peaks.cu", include_str!("peaks.cu"));
 
 /// A copy this many times the size of L2 gains little from it.
-const COPY_L2_MULTIPLE: usize = 16;
+pub(super) const COPY_L2_MULTIPLE: usize = 16;
 /// Long enough to hide the launch, and too short to reach the power cap.
 const MIN_KERNEL_US: f64 = 2000.0;
 /// Ends the search when the clock reads zero.

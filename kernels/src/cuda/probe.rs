@@ -15,7 +15,7 @@ const OLDEST_DRIVER_MAJOR: i32 = 12;
 /// Only the stand-in driver of our tests exports this.
 const STAND_IN_SYMBOL: &str = "kernelfleet_stand_in";
 
-const MIB: f64 = (1 << 20) as f64;
+pub(super) const MIB: f64 = (1 << 20) as f64;
 
 pub(super) struct Driver {
     pub major: i32,

@@ -12,7 +12,7 @@ use crate::rig::{Fault, Method};
 pub(super) const SOURCE: (&str, &str) = ("timer.cu", include_str!("timer.cu"));
 
 /// L2 does not evict strictly by age, so writing only its own size would leave some of the old lines.
-const FLUSH_MULTIPLE: usize = 2;
+pub(super) const FLUSH_MULTIPLE: usize = 2;
 
 /// Launches back to back fill this much time, so that the two events' few microseconds do not show.
 const BURST_US: f64 = 500.0;

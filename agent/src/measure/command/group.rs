@@ -9,6 +9,8 @@ use std::{fs, io};
 use kernelfleet_kernels::Pack;
 use tempfile::TempDir;
 
+use crate::measure::family::{self, Family, Membership};
+
 /// Leads the group, and waits on a pipe that closes however the agent ends, even by SIGKILL.
 ///
 /// Linux's parent-death signal will not do: it fires when the parent's *thread* ends, and spares grandchildren.
@@ -22,6 +24,8 @@ pub(super) struct Surroundings {
     /// Empty for a CPU, so that a GPU's times cannot be recorded under it.
     pub visible_gpu: String,
     pub cache: Option<PathBuf>,
+    pub max_memory_bytes: Option<u64>,
+    pub family: Family,
 }
 
 /// Killed on drop.
@@ -29,6 +33,7 @@ pub(super) struct Group {
     pub command: Child,
     guard: Child,
     _folder: TempDir,
+    _membership: Membership,
 }
 
 impl Group {
@@ -47,19 +52,21 @@ impl Group {
             .spawn()
             .map_err(|cause| format!("cannot start /bin/sh, which ends the command with the agent: {cause}"))?;
 
+        let _membership = surroundings.family.adopt(guard.id());
         let mut command = Command::new(if program.contains('/') { files.join(program) } else { program.into() });
         command
             .args(arguments)
             .current_dir(&files)
             .env("CUDA_VISIBLE_DEVICES", &surroundings.visible_gpu)
             .env("KERNELFLEET_PACK_CACHE", cache.unwrap_or_else(|| folder.path().join("cache")))
+            .envs(surroundings.max_memory_bytes.map(|bytes| ("KERNELFLEET_MAX_MEMORY_BYTES", bytes.to_string())))
             .process_group(guard.id() as i32)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         // SAFETY: the hook makes one system call, which is safe between fork and exec.
         match unsafe { command.pre_exec(forbid_core_dumps) }.spawn() {
-            Ok(command) => Ok(Self { command, guard, _folder: folder }),
+            Ok(command) => Ok(Self { command, guard, _folder: folder, _membership }),
             Err(cause) => {
                 let _ = guard.kill().and_then(|()| guard.wait());
                 let is_own = !program.contains('/') && files.join(program).is_file();
@@ -70,13 +77,16 @@ impl Group {
         }
     }
 
-    pub fn id(&self) -> u32 {
-        self.guard.id()
-    }
-
     pub fn kill(&mut self) {
-        // SAFETY: the call takes no pointers. The id is still this group's, since its leader is reaped only on drop.
-        unsafe { libc::killpg(self.id() as i32, libc::SIGKILL) };
+        // A child in a session of its own would keep its hold on the GPU. Only its parent shows whose it is.
+        let members = family::members(&[self.guard.id()].into());
+        // SAFETY: the calls take no pointers. The id is still this group's, since its leader is reaped only on drop.
+        unsafe {
+            libc::killpg(self.guard.id() as i32, libc::SIGKILL);
+            for pid in members {
+                libc::kill(pid as i32, libc::SIGKILL);
+            }
+        }
         // It may have left the group.
         let _ = self.command.kill();
     }

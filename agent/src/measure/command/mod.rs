@@ -7,7 +7,6 @@ mod starter;
 mod tail;
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
@@ -16,9 +15,10 @@ use kernelfleet_kernels::rig::{Fault, Identity};
 use kernelfleet_ops::{Problem, Status};
 use serde::de::DeserializeOwned;
 
-use super::BenchError;
+use super::family::Family;
 use super::process::Stop;
 use super::supervisor::Job;
+use super::{BenchError, BenchOptions};
 use protocol::{Done, Reading, Request};
 use session::Session;
 use starter::{Provenance, Starter, explain_a_slow_start};
@@ -46,16 +46,23 @@ impl Running {
 }
 
 impl Runner {
-    pub fn start(pack: &Pack, identity: &Identity, cache_dir: Option<&Path>) -> Result<Self, BenchError> {
-        let starter = Starter::new(pack, identity, cache_dir);
+    /// Gives nothing once `cancel` is set.
+    pub fn start(
+        pack: &Pack,
+        identity: &Identity,
+        options: &BenchOptions,
+        family: Family,
+        cancel: &AtomicBool,
+    ) -> Result<Option<Self>, BenchError> {
+        let starter = Starter::new(pack, identity, options, family);
         let _reminder = explain_a_slow_start(pack);
-        match starter.start(&AtomicBool::new(false)) {
+        match starter.start(cancel) {
             Ok((session, provenance)) => {
-                Ok(Self { starter, provenance, running: Some(Running::new(session)), refused: None })
+                Ok(Some(Self { starter, provenance, running: Some(Running::new(session)), refused: None }))
             }
             Err(Stop::Fault(fault)) => Err(starter.unusable(fault.detail)),
             Err(Stop::Broken(error)) => Err(error),
-            Err(Stop::Cancelled) => unreachable!("nothing can cancel the first start"),
+            Err(Stop::Cancelled) => Ok(None),
         }
     }
 
@@ -65,11 +72,6 @@ impl Runner {
 
     pub fn method(&self) -> &str {
         &self.provenance.method
-    }
-
-    /// The id of the process group that holds the command and its children.
-    pub fn pid(&self) -> Option<u32> {
-        self.running.as_ref().map(|running| running.session.group_id())
     }
 
     /// Sets the problem up and checks the candidate on it, unless this run of the command has done so.

@@ -46,10 +46,6 @@ impl Session {
         Ok(Self { group, requests, replies, errors: Tail::follow(errors)?, last_id: 0 })
     }
 
-    pub fn group_id(&self) -> u32 {
-        self.group.id()
-    }
-
     pub fn is_alive(&mut self) -> bool {
         matches!(self.group.command.try_wait(), Ok(None))
     }
@@ -91,6 +87,9 @@ impl Session {
     fn death(&mut self, cancel: &AtomicBool) -> Stop {
         let start = Instant::now();
         while self.is_alive() && start.elapsed() < EXIT_GRACE {
+            if cancel.load(Ordering::Relaxed) {
+                return Stop::Cancelled;
+            }
             std::thread::sleep(POLL);
         }
         let Ok(Some(exit)) = self.group.command.try_wait() else {

@@ -1,6 +1,5 @@
 //! Starts a pack's command, and judges its greeting.
 
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
@@ -12,8 +11,9 @@ use super::failed;
 use super::group::Surroundings;
 use super::protocol::{self, Greeting, Request};
 use super::session::Session;
-use crate::measure::BenchError;
+use crate::measure::family::Family;
 use crate::measure::process::Stop;
+use crate::measure::{BenchError, BenchOptions};
 
 /// Before its greeting a command may import a framework or build itself: ten minutes, at the default timeout.
 const START_TIMEOUTS: u32 = 20;
@@ -36,11 +36,14 @@ pub(super) struct Provenance {
 }
 
 impl Starter {
-    pub fn new(pack: &Pack, identity: &Identity, cache_dir: Option<&Path>) -> Self {
+    pub fn new(pack: &Pack, identity: &Identity, options: &BenchOptions, family: Family) -> Self {
+        let cache_dir = options.cache_dir.as_deref();
         let is_gpu = Backend::of(&identity.device) == Backend::Cuda;
         let surroundings = Surroundings {
             visible_gpu: if is_gpu { identity.unit.clone() } else { String::new() },
             cache: cache_dir.and_then(|cache| std::path::absolute(cache.join("commands").join(pack.name())).ok()),
+            max_memory_bytes: options.max_memory.map(|cap| cap.bytes_on(&identity.device)),
+            family,
         };
         Self { pack: pack.clone(), identity: identity.clone(), surroundings }
     }

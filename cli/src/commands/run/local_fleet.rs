@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use kernelfleet_agent::measure::Bench;
-use kernelfleet_agent::{Agent, CoordinatorUrl, Spool, Stop};
+use kernelfleet_agent::{Agent, Remote, Spool, Stop};
 use kernelfleet_coordinator::Coordinator;
 use kernelfleet_corpus::Corpus;
 use kernelfleet_proto::v1::operator_service_client::OperatorServiceClient;
@@ -28,7 +28,7 @@ impl LocalFleet<'_> {
     pub fn measure(self, campaign: v1::Campaign, budget: Duration, interrupt: &Stop) -> Outcome<v1::CampaignStatus> {
         let Self { runtime, corpus, bench, spool } = self;
         let listener = runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-        let url: CoordinatorUrl = listener.local_addr()?.to_string().parse().map_err(anyhow::Error::msg)?;
+        let url = Remote::plain(listener.local_addr()?);
         let stop_serving = Stop::default().token();
         runtime.spawn(Coordinator::recover(corpus.clone())?.serve(listener, stop_serving.clone()));
         let _stops_on_return = stop_serving.drop_guard();

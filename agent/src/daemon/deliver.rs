@@ -1,0 +1,63 @@
+//! From the spool to the coordinator.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Break, Daemon};
+use crate::link::{Link, is_permanent};
+use crate::{AgentError, Spool};
+
+/// For reporting after a stop is requested. Inside Kubernetes' 30 seconds between SIGTERM and SIGKILL.
+const DRAIN_TIME: Duration = Duration::from_secs(20);
+
+/// Empties the spool, or stops at the first failure that is worth a retry.
+pub(super) async fn deliver(spool: &mut Spool, link: &Link) -> Result<(), Break> {
+    while let Some(batch) = spool.front()? {
+        match link.report(&batch).await {
+            Ok(()) => {
+                tracing::info!("reported batch {} (samples: {})", batch.batch_id, batch.samples.len());
+                spool.remove_front();
+            }
+            Err(status) if is_permanent(&status) => {
+                // Otherwise we would be handed the same work again, and be refused again, for ever.
+                let work_ids: BTreeSet<_> = batch.samples.into_iter().map(|sample| sample.work_id).collect();
+                for work_id in work_ids {
+                    if link.holds(&work_id) {
+                        let reason = format!("work whose samples were refused: {}", status.message());
+                        link.decline(work_id, reason).await.map_err(Break::Call)?;
+                    }
+                }
+                spool.set_front_aside(status.message());
+            }
+            Err(status) => return Err(Break::Call(status)),
+        }
+    }
+    Ok(())
+}
+
+impl Daemon<'_> {
+    /// Tries once to report what is left. What cannot be reported waits in the spool for the next start.
+    pub(super) fn drain(&mut self) -> Result<(), AgentError> {
+        self.rest();
+        let spool = &mut *self.agent.spool;
+        spool.write_held();
+        if self.registered || spool.unwritten() > 0 {
+            let report = async {
+                deliver(spool, &self.link).await?;
+                self.link.deregister().await.map_err(Break::Call)
+            };
+            let reported = self.runtime.block_on(async { tokio::time::timeout(DRAIN_TIME, report).await });
+            if let Ok(Err(Break::Fatal(error))) = reported {
+                return Err(error);
+            }
+        }
+        if let unwritten @ 1.. = spool.unwritten() {
+            tracing::error!("batches that could be neither spooled nor reported: {unwritten}; their work stays due");
+        }
+        if let waiting @ 1.. = spool.waiting() - spool.unwritten() {
+            let folder = spool.folder().display();
+            tracing::warn!("the next start will report what is left in {folder} (batches: {waiting})");
+        }
+        Ok(())
+    }
+}

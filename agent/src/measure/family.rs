@@ -1,0 +1,68 @@
+//! The processes that we started for one unit, and whatever they started in turn.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Deeper than any real tree of processes. It ends a walk that ids reused meanwhile have made circular.
+const MAX_GENERATIONS: usize = 64;
+
+/// The ids of process groups: the worker's, and one for each running command.
+#[derive(Clone, Default)]
+pub(super) struct Family(Arc<Mutex<BTreeSet<u32>>>);
+
+/// Keeps a group in its family until it is dropped.
+pub(super) struct Membership(Family, u32);
+
+impl Family {
+    pub fn adopt(&self, group: u32) -> Membership {
+        self.lock().insert(group);
+        Membership(self.clone(), group)
+    }
+
+    pub fn groups(&self) -> BTreeSet<u32> {
+        self.lock().clone()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<u32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.0.lock().remove(&self.1);
+    }
+}
+
+/// Absent if there is no such process in our namespace.
+pub(super) fn group_of(pid: u32) -> Option<u32> {
+    // SAFETY: the call only reads. Zero would mean this process.
+    unsafe { libc::getpgid(i32::try_from(pid).ok().filter(|pid| *pid > 0)?) }.try_into().ok()
+}
+
+/// Ancestors count, because launchers such as `torchrun` give each child a session of its own.
+pub(super) fn belongs_to(pid: u32, groups: &BTreeSet<u32>) -> bool {
+    let line = std::iter::successors(Some(pid), |pid| parent_of(*pid)).take(MAX_GENERATIONS);
+    line.filter_map(group_of).any(|group| groups.contains(&group))
+}
+
+/// Goes through every process that is visible.
+pub(super) fn members(groups: &BTreeSet<u32>) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+        .filter(|pid| belongs_to(*pid, groups))
+        .collect()
+}
+
+/// No other process can have a context.
+pub(super) fn has_loaded_cuda(pid: u32) -> bool {
+    fs::read(format!("/proc/{pid}/maps")).is_ok_and(|maps| String::from_utf8_lossy(&maps).contains("/libcuda.so"))
+}
+
+fn parent_of(pid: u32) -> Option<u32> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The name, in brackets, may hold anything. The state and the parent follow it.
+    String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+}
