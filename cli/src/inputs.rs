@@ -52,3 +52,13 @@ pub fn parse_budget(text: &str) -> Result<Duration, &'static str> {
     let budget = humantime::parse_duration(text).ok().filter(|budget| !budget.is_zero());
     budget.ok_or("expected a time above zero, with its unit, such as 60s")
 }
+
+/// Microseconds since the Unix epoch.
+pub fn parse_date(text: &str) -> Result<i64, &'static str> {
+    let time =
+        humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")));
+    let since_epoch = time.ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
+    since_epoch
+        .map(|since| since.as_micros() as i64)
+        .ok_or("expected a date such as 2026-03-01 or 2026-03-01T12:00:00Z")
+}

@@ -4,12 +4,12 @@ use kernelfleet_corpus::Corpus;
 use kernelfleet_trainer::{Dataset, Filter, Tables};
 
 use crate::failure::{Failure, Outcome};
-use crate::inputs::OrCorpusFailure;
+use crate::inputs::{OrCorpusFailure, parse_date};
 use crate::output::note;
 
 #[derive(clap::Args)]
 pub struct SampleArgs {
-    /// The corpus to read
+    /// The corpus to read: a folder or s3://bucket/prefix
     #[arg(long, value_name = "STORE")]
     corpus: String,
     /// Use only this op; repeat for several, as with the other filters
@@ -41,15 +41,6 @@ pub struct SampleArgs {
     current_revisions: Vec<String>,
 }
 
-fn parse_date(text: &str) -> Result<i64, &'static str> {
-    let time =
-        humantime::parse_rfc3339_weak(text).or_else(|_| humantime::parse_rfc3339_weak(&format!("{text}T00:00:00")));
-    let since_epoch = time.ok().and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok());
-    since_epoch
-        .map(|since| since.as_micros() as i64)
-        .ok_or("expected a date such as 2026-03-01 or 2026-03-01T12:00:00Z")
-}
-
 impl SampleArgs {
     /// Leaves out the share `holdout` of the problems.
     pub fn read(&self, holdout: f64) -> Outcome<Tables> {
@@ -76,9 +67,19 @@ impl SampleArgs {
 pub fn read_tables<const N: usize>(corpus: &Corpus, filters: [Filter; N]) -> Outcome<[Tables; N]> {
     let catalog = corpus.catalog().or_corpus_failure()?;
     let mut datasets = filters.map(|filter| Dataset::new(catalog.clone(), filter));
-    // `repeat_n` gives the last dataset the sample itself, so one filter costs no copy.
-    let add = |sample| datasets.iter_mut().zip(std::iter::repeat_n(sample, N)).for_each(|(to, sample)| to.add(sample));
-    corpus.scan(add).or_corpus_failure()?;
+    let mut excluded = 0u64;
+    let add = |sample, is_excluded| {
+        if is_excluded {
+            excluded += 1;
+        } else {
+            // `repeat_n` gives the last dataset the sample itself, so one filter costs no copy.
+            datasets.iter_mut().zip(std::iter::repeat_n(sample, N)).for_each(|(to, sample)| to.add(sample));
+        }
+    };
+    corpus.scan_all(add).or_corpus_failure()?;
+    if excluded > 0 {
+        note(format!("excluded samples in the corpus: {excluded}; `kernelfleet corpus exclude --list` says why"));
+    }
     match datasets.iter().find_map(Dataset::unmatched_filter) {
         Some(complaint) => Err(Failure::bad_input(complaint)),
         None => Ok(datasets.map(Dataset::finish)),

@@ -13,7 +13,7 @@ pub struct Args {
     /// Tables (CSV, TSV, JSON Lines, Parquet) or other tools' results, gzipped or not
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// The corpus folder; created if there is none
+    /// A folder or s3://bucket/prefix; created if there is none
     #[arg(long, value_name = "STORE")]
     corpus: String,
     /// What was measured: a built-in op, one that the corpus holds, or an op file

@@ -24,3 +24,9 @@ fn a_format_1_corpus_holds_what_it_held() {
     let samples = sandbox.ok("corpus export --corpus old/corpus --op scan");
     assert_eq!(samples, String::from_utf8(sandbox.read("old/samples.csv")).unwrap());
 }
+
+#[test]
+fn a_format_1_corpus_verifies_without_checksums() {
+    let found = format_1().json_object("corpus verify --corpus old/corpus");
+    assert_eq!((&found["batches_without_checksum"], &found["faults"]), (&1.into(), &serde_json::json!([])));
+}

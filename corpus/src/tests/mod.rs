@@ -1,4 +1,10 @@
+mod faults;
+mod polling;
+mod snapshots;
+
 use std::fs;
+use std::ops::Range;
+use std::path::PathBuf;
 
 use kernelfleet_ops::{Candidate, Conditions, Device, Op, ParamValue, Sample, Space, Spread, Status, builtin};
 use tempfile::TempDir;
@@ -63,6 +69,14 @@ fn sample(m: u32) -> Sample {
         measured_at_us: Some(1_700_000_000_000_001),
         extra: [("deep".into(), serde_json::json!({"list": [1, null]}))].into(),
     }
+}
+
+fn put(corpus: &Corpus, name: &str, ms: Range<u32>) {
+    corpus.put_batch(&id(name), "", &Vec::from_iter(ms.map(sample))).unwrap();
+}
+
+fn path(folder: &TempDir, name: &str) -> PathBuf {
+    folder.path().join(paths::batch(&id(name)))
 }
 
 fn scanned(corpus: &Corpus) -> Vec<Sample> {

@@ -1,0 +1,32 @@
+use anyhow::anyhow;
+use kernelfleet_corpus::{Corpus, Verified};
+
+use crate::failure::Outcome;
+use crate::inputs::OrCorpusFailure;
+use crate::output::{TextTable, print_json, print_line};
+
+pub fn run(corpus: &Corpus, json: bool) -> Outcome {
+    let found = corpus.verify().or_corpus_failure()?;
+    let printed = if json { print_json(&found) } else { print_text(&found) };
+    // Before the printing's own outcome: a closed pipe counts as success.
+    if !found.faults.is_empty() {
+        return Err(anyhow!("the corpus has faults: {}", found.faults.len()).into());
+    }
+    Ok(printed?)
+}
+
+fn print_text(found: &Verified) -> std::io::Result<()> {
+    let mut table = TextTable::default();
+    for (level, findings) in [("FAULT", &found.faults), ("note", &found.notes)] {
+        for finding in findings {
+            table.row([level, finding.kind, &finding.path, &finding.detail].map(str::to_owned));
+        }
+    }
+    table.print()?;
+    let Verified { batches, batches_without_checksum, samples, snapshots, records, faults, .. } = found;
+    print_line(format!(
+        "batches: {batches} ({batches_without_checksum} without a checksum), samples: {samples}, \
+         snapshots: {snapshots}, records: {records}, faults: {}",
+        faults.len()
+    ))
+}
