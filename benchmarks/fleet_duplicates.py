@@ -17,7 +17,7 @@ from fleet_audit import Samples
 from fleet_rig import Rig
 
 MOST_MEASURED_TWICE = 0.05
-PROBLEM_S = 0.1
+PROBLEM_S = 0.05
 
 
 class Sharing(NamedTuple):
@@ -47,7 +47,7 @@ def share(program: Path, folder: Path, problems: int, agents: tuple[int, int]) -
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", type=Path, default=Path("target/release/kernelfleet"))
-    parser.add_argument("--problems", type=int, default=1500, help=f"each takes an agent about {PROBLEM_S} s")
+    parser.add_argument("--problems", type=int, default=1500, help="each takes an agent about 0.1 s")
     args = parser.parse_args()
     print("| Agents of each coordinator | Problems that they measured | Measured twice |\n|---|---|---|")
     is_met = True

@@ -11,7 +11,7 @@ from typing import Self
 
 HERE = Path(__file__).resolve().parent
 PACK = HERE / "fleet_pack"
-CANDIDATES = 3
+CANDIDATES = 2
 # Only a hang takes this long: a lease is 30 s.
 PATIENCE_S = 240
 REPORTED = re.compile(r"reported batch (\w+) \(samples: (\d+)\)")
@@ -103,7 +103,7 @@ class Rig:
             process.kill()
 
     def pace(self, seconds: float) -> None:
-        """How long each problem takes from now on."""
+        """How much longer than its naps each problem takes from now on."""
         write_whole(self.folder / "pace", str(seconds))
 
     def add_coordinator(self) -> Coordinator:
@@ -125,7 +125,7 @@ class Rig:
     def submit(self, coordinator: Coordinator, problems: int) -> Process:
         """Gives the `campaign submit --wait`, once the campaign is stored."""
         measure = f'op = "{PACK / "op.toml"}"\ngrid = {{ n = {list(range(1, problems + 1))} }}'
-        (file := self.folder / "campaign.toml").write_text(f'name = "sums"\n[[measure]]\n{measure}\n')
+        (file := self.folder / "campaign.toml").write_text(f'name = "naps"\n[[measure]]\n{measure}\n')
         command = [self.program, "campaign", "submit", file, "--coordinator", coordinator.url, "--wait"]
         self.processes.append(operator := Process(self.folder / "operator", command, self.environment))
         operator.wait_for("submitted campaign")
