@@ -3,7 +3,6 @@
 #include "driver.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,7 +38,8 @@ void announce(const Unit& unit) {
     note("context " + unit.uuid());
     if (const char* folder = getenv("STAND_IN_PROCESSES")) {
         const std::string path = folder + ("/" + std::to_string(getpid())) + "." + std::to_string(unit.number);
-        flock(open(path.c_str(), O_CREAT | O_RDONLY | O_CLOEXEC, 0600), LOCK_SH);
+        struct flock lock = {.l_type = F_RDLCK};
+        fcntl(open(path.c_str(), O_CREAT | O_RDONLY | O_CLOEXEC, 0600), F_SETLK, &lock);
     }
 }
 
@@ -108,6 +108,7 @@ Result cuDeviceGetAttribute(int* value, int attribute, int device) {
 
 Result cuDevicePrimaryCtxRetain(Unit** retained, int device) {
     if (check(device)) return check(device);
+    if (const char* sign = getenv("STAND_IN_FULL"); sign && access(sign, F_OK) == 0) return OUT_OF_MEMORY;
     return announce(visible[device]), *retained = &visible[device], SUCCESS;
 }
 

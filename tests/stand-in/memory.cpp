@@ -56,7 +56,7 @@ char* allocate(size_t bytes) {
     return start;
 }
 
-size_t total_bytes() { return size_t{1} << (is_sparse() ? 40 : 30); }
+size_t total_bytes() { return setting("STAND_IN_MEMORY_BYTES", 1L << (is_sparse() ? 40 : 30)); }
 size_t free_bytes() { return total_bytes() - used_bytes; }
 
 bool release(char* address) {

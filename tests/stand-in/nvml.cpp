@@ -1,10 +1,12 @@
 // A stand-in for libnvidia-ml.
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstring>
 #include <filesystem>
+#include <map>
+#include <mutex>
 
 #include "fleet.h"
 
@@ -60,6 +62,17 @@ Result copy(const std::string& from, char* to, unsigned bytes) {
     return from.size() < bytes ? strcpy(to, from.c_str()), SUCCESS : TOO_SMALL;
 }
 
+// A process that was seen with a context stays listed for STAND_IN_LINGER_MS after it is first missed.
+bool is_listed(const std::string& name, bool has_context) {
+    using namespace std::chrono;
+    static std::mutex turn;
+    static std::map<std::string, steady_clock::time_point> ends;
+    const std::lock_guard held(turn);
+    if (has_context) return ends[name] = steady_clock::time_point::max(), true;
+    const auto now = steady_clock::now();
+    return now < (ends[name] = std::min(ends[name], now + milliseconds(setting("STAND_IN_LINGER_MS", 0))));
+}
+
 std::vector<unsigned> processes_on(const Unit* unit) {
     std::vector<unsigned> pids;
     for (long at = 0; at < disturbance("STAND_IN_STRANGERS"); ++at) pids.push_back(FIRST_STRANGER + at);
@@ -68,7 +81,10 @@ std::vector<unsigned> processes_on(const Unit* unit) {
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
         const Unit& host = units.at(std::stoi(entry.path().extension().string().substr(1)));
         const int file = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
-        if ((&host == unit || (host.is_slice && unit == &sliced_card)) && flock(file, LOCK_EX | LOCK_NB) != 0) {
+        // Only asks. Taking a lock, even briefly, would make a dead process look alive to another reader.
+        struct flock lock = {.l_type = F_WRLCK};
+        const bool has_context = fcntl(file, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+        if ((&host == unit || (host.is_slice && unit == &sliced_card)) && is_listed(entry.path(), has_context)) {
             pids.push_back(std::stoi(entry.path().stem()) + setting("STAND_IN_PID_OFFSET", 0));
         }
         close(file);
@@ -134,7 +150,15 @@ Result nvmlDeviceGetComputeRunningProcesses_v3(Unit* unit, unsigned* count, Proc
     const std::vector<unsigned> pids = processes_on(unit);
     const bool fits = pids.size() <= *count;
     *count = pids.size();
-    for (size_t at = 0; fits && at < pids.size(); ++at) processes[at] = {pids[at], 1 << 20, ~0u, ~0u};
+    const unsigned long long used_bytes = setting("STAND_IN_USED_MB", 1) << 20;
+    for (size_t at = 0; fits && at < pids.size(); ++at) processes[at] = {pids[at], used_bytes, ~0u, ~0u};
     return fits ? SUCCESS : TOO_SMALL;
 }
+
+// Nothing may call these. They exist so that a call would show in the log.
+#define SETTER(name) Result nvmlDevice##name() { return note("nvml " #name), NOT_SUPPORTED; }
+SETTER(SetApplicationsClocks) SETTER(ResetApplicationsClocks) SETTER(SetGpuLockedClocks) SETTER(ResetGpuLockedClocks)
+SETTER(SetMemoryLockedClocks) SETTER(ResetMemoryLockedClocks) SETTER(SetAutoBoostedClocksEnabled)
+SETTER(SetDefaultAutoBoostedClocksEnabled) SETTER(SetClockOffsets) SETTER(SetGpcClkVfOffset) SETTER(SetMemClkVfOffset)
+SETTER(SetPowerManagementLimit) SETTER(SetPowerManagementLimit_v2) SETTER(SetPersistenceMode) SETTER(SetComputeMode)
 }

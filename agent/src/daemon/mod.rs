@@ -3,6 +3,7 @@
 
 mod clock;
 mod deliver;
+mod hindered;
 mod item;
 mod manners;
 mod waiting;
@@ -22,15 +23,11 @@ use crate::measure::Bench;
 use crate::{AgentError, Remote, Rules, Spool, Stop};
 use clock::WallClock;
 use deliver::deliver;
-use manners::{Hindrance, Manners};
+use manners::Manners;
 use waiting::Waiting;
 
 /// How soon an idle agent notices a new campaign.
 const IDLE_PAUSE: Duration = Duration::from_secs(1);
-/// How often a waiting agent looks at the GPU and the spool.
-const HINDERED_PAUSE: Duration = Duration::from_millis(500);
-/// How often an agent that may not measure asks whether it may exit. Asking can cost a lease.
-const DONE_POLL: Duration = Duration::from_secs(5);
 /// Retries start quickly, for a coordinator that is restarting, and stay well inside a lease.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
@@ -154,7 +151,8 @@ impl Daemon<'_> {
         }
         self.agent.spool.write_held();
         // On a GPU this takes a context, so it waits until we know that nothing forbids one.
-        if !self.prepared && !(self.agent.bench.is_gpu() && self.rules.is_daemon) {
+        let needs_leave = self.agent.bench.is_gpu() && self.rules.is_daemon;
+        if !self.prepared && !needs_leave {
             self.prepare()?;
         }
         // Before reporting, since a new corpus may not know our ops.
@@ -183,34 +181,6 @@ impl Daemon<'_> {
             self.give_back(work_id, ReturnCause::Fatal, reason)?;
             self.agent.spool.clear_mark();
         }
-        Ok(())
-    }
-
-    fn hindrance(&mut self) -> Option<Hindrance> {
-        // Asked first and always, since the quiet time runs from the last look that found company.
-        let local = self.manners.hindrance();
-        let paused = self.link.pause().map(|detail| Hindrance { state: AgentState::Paused, detail });
-        let full = self.agent.spool.why_full().map(|detail| Hindrance { state: AgentState::SpoolFull, detail });
-        paused.or(full).or(local)
-    }
-
-    fn wait_out(&mut self, Hindrance { state, detail }: Hindrance) -> Result<(), Break> {
-        let has_news = !self.gathered.is_empty();
-        self.rest();
-        self.tell(state, detail);
-        if has_news {
-            return Ok(());
-        }
-        if self.agent.until_done && self.agent.bench.has_greeted() && Instant::now() >= self.next_done_poll {
-            self.next_done_poll = Instant::now() + DONE_POLL;
-            let offer = self.call(async |link| link.lease().await)?;
-            match offer.item {
-                Some(item) => self.give_back(item.id, ReturnCause::Interrupted, "the agent is waiting".to_owned())?,
-                None if offer.done => return Err(Break::Done),
-                None => {}
-            }
-        }
-        self.sleep(HINDERED_PAUSE);
         Ok(())
     }
 

@@ -35,7 +35,9 @@ impl Claims {
     pub fn update(&mut self, listed: &[u32], processes: &impl Processes, now: Instant) {
         let claim = |pid| Claim { pid, missed_at: None };
         self.ours.retain(|id, claim| {
-            listed.contains(id) && (processes.exists(claim.pid) || now < *claim.missed_at.get_or_insert(now) + LINGER)
+            // A claim under another id is a guess, which must not outlast its process by much.
+            let holds = claim.pid == *id || processes.exists(claim.pid);
+            listed.contains(id) && (holds || now < *claim.missed_at.get_or_insert(now) + LINGER)
         });
         for id in listed.iter().filter(|id| processes.is_ours(**id)) {
             // A process that is listed under its own id stands for no other.
@@ -94,12 +96,12 @@ mod tests {
     }
 
     #[test]
-    fn a_dead_worker_is_ours_for_a_moment_beside_its_successor() {
-        for [old, new] in [[10, 11], [1000, 1001]] {
+    fn a_dead_worker_stays_ours_but_only_for_a_moment_under_a_hosts_pid() {
+        for (old, new, in_the_end) in [(10, 11, 0), (1000, 1001, 1)] {
             let (claims, start) = (&mut Claims::default(), Instant::now());
             assert_eq!(strangers(claims, &[old], &[10], start), 0);
             assert_eq!(strangers(claims, &[old, new], &[11], start + LINGER / 2), 0);
-            assert_eq!(strangers(claims, &[old, new], &[11], start + LINGER * 2), 1);
+            assert_eq!(strangers(claims, &[old, new], &[11], start + LINGER * 2), in_the_end);
         }
     }
 

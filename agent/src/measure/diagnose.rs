@@ -41,7 +41,7 @@ fn gpus(worker_program: &Path) -> Vec<Finding> {
 
 fn nvml() -> Finding {
     let remedy = "it comes with the NVIDIA driver; a container needs NVIDIA_DRIVER_CAPABILITIES=compute,utility. \
-                  Without it, throttling and other processes go unnoticed";
+                  Without it, throttling and other processes go unnoticed, and an agent needs --share-gpu";
     match monitor::nvml() {
         Ok(nvml) => Finding::found("nvml", nvml.sys_driver_version().unwrap_or_else(|_| "version unknown".into())),
         Err(cause) => Finding::missing("nvml", cause, remedy),
