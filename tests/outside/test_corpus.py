@@ -4,6 +4,9 @@ import datetime
 import decimal
 import gzip
 import json
+import re
+import signal
+import subprocess
 
 import duckdb
 import pyarrow as pa
@@ -47,6 +50,57 @@ def test_pyarrow_sees_one_schema(samples):
         footer = pq.read_metadata(path).metadata
         assert footer[b"kernelfleet.format_version"] == b"1"
         assert len(footer[b"kernelfleet.digest"]) == 64
+
+
+def test_a_snapshot_holds_its_batches_rows_and_leaves_them_alone(kernelfleet, samples):
+    before = {path: path.read_bytes() for path in samples.rglob("*.parquet")}
+    kernelfleet("corpus", "compact", "--corpus", "corpus")
+    assert before == {path: path.read_bytes() for path in samples.rglob("*") if path.is_file()}
+    copies, originals = (pyarrow.dataset.dataset(folder) for folder in (samples.parent / "snapshots", samples))
+    assert len(copies.files) == 1
+    copies, originals = (duckdb.from_arrow(rows).order("sample_id").fetchall() for rows in (copies, originals))
+    assert copies == originals and len(copies) == NORM_ROWS + 3
+
+
+def test_a_compaction_that_dies_mid_write_harms_nothing(kernelfleet, samples, bin_dir, tmp_path):
+    # The limit on a file's size kills it as abruptly as SIGKILL would, and at a known moment.
+    command = [bin_dir / "kernelfleet", "corpus", "compact", "--corpus", "corpus"]
+    limited = ["bash", "-c", 'ulimit -c 0 -f 3; exec "$@"', "-", *command]
+    assert subprocess.run(limited, cwd=tmp_path, check=False).returncode == -signal.SIGXFSZ
+    found = json.loads(kernelfleet("corpus", "verify", "--corpus", "corpus", "--json").stdout)
+    assert (found["snapshots"], [note["kind"] for note in found["notes"]]) == (0, ["staged"])
+    done = json.loads(kernelfleet("corpus", "compact", "--corpus", "corpus", "--json").stdout)
+    assert done["samples_copied"] == NORM_ROWS + 3
+
+
+def test_a_batch_has_the_released_columns(samples, repository):
+    [released] = (repository / "cli/tests/released/format-1").rglob("*.parquet")
+    assert pq.read_schema(next(samples.rglob("*.parquet"))).equals(pq.read_schema(released))
+
+
+def test_the_manuals_query_honours_exclusions(kernelfleet, repository, tmp_path, monkeypatch):
+    rows = [f"g,{n},8,1,u{n % 3},n{n % 2},2026-01-{n:02}\n" for n in range(1, 13)] + ["g,13,8,1,u1,n1,\n"]
+    (tmp_path / "table.csv").write_text("device,tokens,hidden,time_us,unit,node,measured_at\n" + "".join(rows))
+    kernelfleet("import", "table.csv", "--corpus", "corpus", "--op", "rms_norm")
+    for options in ["--unit u0 --node n0", "--op rms_norm", "--undo 2", "--since 2026-01-03 --until 2026-01-05"]:
+        kernelfleet("corpus", "exclude", "--corpus", "corpus", "--reason", "test", *options.split())
+    monkeypatch.chdir(tmp_path)
+    database = duckdb.connect()
+    database.sql(re.search(r"```sql\n(CREATE VIEW.*?)```", (repository / "docs/corpus.md").read_text(), re.DOTALL)[1])
+    by_sql = database.sql("SELECT (dims->>'tokens')::INT FROM samples ORDER BY 1").fetchall()
+    exported = json.loads(kernelfleet("corpus", "export", "--corpus", "corpus", "--op", "rms_norm", "--json").stdout)
+    assert [tokens for (tokens,) in by_sql] == [row["tokens"] for row in exported] == [1, 2, 5, 7, 8, 9, 10, 11, 13]
+
+
+def test_a_write_that_the_disk_cuts_short_names_the_cause_and_leaves_nothing(kernelfleet, bin_dir, tmp_path):
+    (tmp_path / "table.csv").write_text("device,tokens,hidden,time_us\ng,1,8,1\n")
+    arguments = ["import", "table.csv", "--corpus", "corpus", "--op", "rms_norm"]
+    # Room for the catalog's record, and not for a batch.
+    limited = ["bash", "-c", 'trap "" XFSZ; ulimit -f 3; exec "$@"', "-", bin_dir / "kernelfleet", *arguments]
+    done = subprocess.run(limited, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert done.returncode == 1 and re.search(r"cannot write corpus/samples/\S+: File too large", done.stderr)
+    assert sorted(path.suffix for path in (tmp_path / "corpus").rglob("*") if path.is_file()) == [".json"] * 2
+    assert "imported 1 sample" in kernelfleet(*arguments).stdout
 
 
 @pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd"])

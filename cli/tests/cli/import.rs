@@ -134,7 +134,7 @@ fn stats_count_a_device_under_one_name() {
     sandbox.ok("import good.csv --corpus c --op matmul");
     let text = sandbox.ok("corpus stats --corpus c");
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row, ["matmul", "h100_sxm", "2", "0", "0", "2", "1", "1", "1", "2.50", "13.30"]);
+    assert_eq!(row, ["matmul", "h100_sxm", "2", "0", "0", "2", "1", "1", "1", "2.50", "13.30", "0"]);
     let stats: Value = serde_json::from_str(&sandbox.ok("corpus stats --corpus c --json")).unwrap();
     assert_eq!((&stats[0]["samples"], &stats[0]["max_time_us"], &stats[1]), (&json!(2), &json!(13.3), &Value::Null));
 }

@@ -84,3 +84,19 @@ fn a_batch_may_span_a_snapshots_row_groups() {
     corpus.walk_snapshots(&corpus.snapshot_keys().unwrap(), Some(&[]), &mut count).unwrap();
     assert_eq!(Vec::from_iter(counts), [("a".into(), 4200), ("b".into(), 4200)]);
 }
+
+#[test]
+fn compactions_and_readers_beside_a_writer_miss_nothing_and_repeat_nothing() {
+    let (_folder, corpus) = &corpus();
+    put(corpus, "b0", 0..1);
+    std::thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| (0..6).try_for_each(|_| corpus.compact_by(3).map(drop)).unwrap());
+        }
+        for m in 1..12 {
+            put(corpus, &format!("b{m}"), m..m + 1);
+            assert_eq!(sorted(corpus), Vec::from_iter((0..=m).map(sample)));
+        }
+    });
+    assert_eq!(corpus.verify().unwrap().faults, []);
+}

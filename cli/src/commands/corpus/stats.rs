@@ -64,14 +64,14 @@ fn stats(corpus: &Corpus, catalog: &Catalog) -> Outcome<Vec<Stats>> {
 }
 
 fn print_stats(rows: &[Stats]) -> Outcome {
-    let counts = ["samples", "failed", "flagged", "excluded", "problems", "candidates", "stacks", "methods"];
-    let mut table = TextTable::new(&[["op", "device"].as_slice(), &counts, &["min_us", "max_us"]].concat());
+    let counts = ["samples", "failed", "flagged", "problems", "candidates", "stacks", "methods"];
+    let mut table = TextTable::new(&[["op", "device"].as_slice(), &counts, &["min_us", "max_us", "excluded"]].concat());
     for row in rows {
         let names = [row.op.clone(), row.device.clone()];
-        let samples = [row.samples, row.failed, row.flagged, row.excluded].map(|count| count.to_string());
+        let samples = [row.samples, row.failed, row.flagged].map(|count| count.to_string());
         let kinds = [row.problems, row.candidates, row.stacks.len(), row.methods.len()].map(|count| count.to_string());
         let times = [row.min_time_us, row.max_time_us].map(|time| time.map_or("-".into(), |time| format!("{time:.2}")));
-        table.row(names.into_iter().chain(samples).chain(kinds).chain(times));
+        table.row(names.into_iter().chain(samples).chain(kinds).chain(times).chain([row.excluded.to_string()]));
     }
     Ok(table.print()?)
 }

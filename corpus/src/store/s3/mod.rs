@@ -96,9 +96,9 @@ impl Store for Bucket {
         let root = &self.settings.prefix;
         let (prefix, after) = (format!("{root}{folder}/"), after.map(|key| format!("{root}{key}")));
         let listed = requests::wait(requests::list(self.settings.client.clone(), prefix, after));
-        let (keys, has_more) = listed.map_err(self.failure("list", folder))?;
-        let keys: Vec<_> = keys.iter().filter_map(|key| Some(key.strip_prefix(root)?.to_owned())).collect();
-        Ok(Page { next: keys.last().filter(|_| has_more).cloned(), keys })
+        let Page { keys, next } = listed.map_err(self.failure("list", folder))?;
+        let within = |key: String| key.strip_prefix(root).map(str::to_owned);
+        Ok(Page { keys: keys.into_iter().filter_map(within).collect(), next: next.and_then(within) })
     }
 
     /// A small read is nearly all waiting.

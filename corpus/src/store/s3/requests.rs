@@ -14,7 +14,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::fault::Fault;
 use crate::Stored;
 use crate::parquet::ParquetBytes;
-use crate::store::{MAX_IN_MEMORY_BYTES, PAGE_KEYS};
+use crate::store::{MAX_IN_MEMORY_BYTES, PAGE_KEYS, Page};
 
 /// How long a server may stay silent, retries included, before that counts as an outage.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -93,19 +93,18 @@ async fn download(found: object_store::GetResult, out: &mut (impl Write + Send))
     Ok(())
 }
 
-/// Whole keys, and whether more follow.
-pub(super) async fn list(
-    client: AmazonS3,
-    prefix: String,
-    offset: Option<String>,
-) -> Result<(Vec<String>, bool), Fault> {
+/// Its keys are whole, with the store's prefix.
+pub(super) async fn list(client: AmazonS3, prefix: String, offset: Option<String>) -> Result<Page, Fault> {
     let mut options = PaginatedListOptions { offset, max_keys: Some(PAGE_KEYS), ..PaginatedListOptions::default() };
     loop {
         let page = within(PATIENCE, client.list_paginated(Some(&prefix), options.clone())).await?;
         // A page may be empty and still not be the last.
         if !page.result.objects.is_empty() || page.page_token.is_none() {
-            let keys = page.result.objects.into_iter().map(|object| object.location.into()).collect();
-            return Ok((keys, page.page_token.is_some()));
+            let objects = page.result.objects;
+            let next = page.page_token.and(objects.last()).map(|last| last.location.to_string());
+            // Consoles and other tools mark a folder with an empty object, whose final `/` the client drops.
+            let files = objects.into_iter().filter(|object| object.size > 0 || object.location.extension().is_some());
+            return Ok(Page { keys: files.map(|file| file.location.into()).collect(), next });
         }
         options.page_token = page.page_token;
     }
