@@ -35,7 +35,7 @@ pub enum Command {
     Pack(pack::Args),
     /// Add measurements from files to a corpus
     Import(import::Args),
-    /// Look into a corpus
+    /// Look into a corpus, exclude samples, compact it or verify it
     Corpus(corpus::Args),
     /// Fit models to a corpus and write a weight file
     Train(train::Args),

@@ -4,6 +4,7 @@ mod background;
 mod bench;
 mod calibrate;
 mod calibrate_measure;
+mod corpus;
 mod doctor;
 mod fleet;
 mod fleet_relay;
