@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("deploy_site", "deploy_pods")
+
 
 @pytest.fixture(scope="session")
 def repository():

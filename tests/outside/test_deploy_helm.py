@@ -1,0 +1,193 @@
+"""The Helm chart, installed in a real kube-apiserver. What that stores is then run, outside any container."""
+
+import json
+import re
+import shutil
+import urllib.error
+import urllib.request
+
+import pytest
+import yaml
+from deploy_pods import Cluster, Kubelet
+from deploy_site import PATIENCE_S, SERVICE, Processes, planted, run
+
+pytest_plugins = ["deploy_site", "minio_server"]
+
+AWKWARD = """a: "b" #c $(HOME) {{ d }}"""
+S3_SETTINGS = ["AWS_ENDPOINT_URL", "AWS_REGION", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]
+
+
+@pytest.fixture(scope="module")
+def chart(deploy):
+    return deploy / "helm/kernelfleet"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, fleet_secrets):
+    def secret(name, files):
+        data = {key: (fleet_secrets / file).read_text() for key, file in files.items()}
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}
+
+    def namespace(name, level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+
+    with Processes() as processes:
+        made = Cluster(processes, tmp_path_factory.mktemp("cluster"), fleet_secrets)
+        made.create(
+            namespace("gpus", "privileged"),
+            namespace("strict", "restricted"),
+            {
+                "apiVersion": "node.k8s.io/v1",
+                "kind": "RuntimeClass",
+                "metadata": {"name": "nvidia"},
+                "handler": "nvidia",
+            },
+            *[
+                secret(f"kernelfleet-{role}-token", {"token": f"{role}.token"})
+                for role in ["agent", "operator", "http"]
+            ],
+            secret("kernelfleet-ca", {"ca.crt": "ca.crt"}),
+            secret("kernelfleet-tls", {"tls.crt": "coordinator.crt", "tls.key": "coordinator.key"}),
+            secret("client", {"tls.crt": "client.crt", "tls.key": "client.key"}),
+        )
+        yield made
+
+
+@pytest.fixture
+def install(cluster, chart):
+    def with_values(chart=chart, ok=True, **values):
+        done = cluster.helm("upgrade", "--install", "fleet", chart, "--values=-", input=json.dumps(values), ok=ok)
+        return cluster.pods() if ok else done
+
+    yield with_values
+    cluster.helm("uninstall", "fleet", "--ignore-not-found")
+
+
+def http_status(site, path, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    request = urllib.request.Request(f"http://127.0.0.1:{site.http_port}{path}", headers=headers)
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE_S).status
+    except urllib.error.HTTPError as refusal:
+        return refusal.code
+
+
+def test_helm_lint_passes_and_bad_values_are_refused(cluster, chart):
+    cluster.helm("lint", "--strict", chart)
+    for setting, cause in [
+        ("agent.dutyCycle=0", "dutyCycle"),
+        ("agent.maxMemroy=1GiB", "maxMemroy"),
+        ("agent.labels.pool=a\\,b", "pool"),
+        ("corpus.s3Url=s3://bucket", "needs corpus.region"),
+        ("coordinator.replicas=2", "needs corpus.s3Url"),
+        ("coordinator.enabled=false,trainer.enabled=false", "set agent.coordinatorUrl"),
+        ("tls.enabled=false,tls.clientSecret=client", "needs tls.enabled"),
+    ]:
+        assert cause in cluster.helm("template", chart, "--set", setting, ok=False)
+
+
+def test_the_api_server_refuses_a_planted_mistake(install, chart, tmp_path):
+    template = shutil.copytree(chart, tmp_path / "chart") / "templates/agent.yaml"
+    template.write_text(planted(template.read_text(), "hostPID:", "hostPid:"))
+    assert "hostPid" in install(tmp_path / "chart", ok=False)
+
+
+def test_only_the_agents_use_of_the_host_falls_short_of_restricted_pod_security(cluster, install):
+    def admit(spec, ok=True):
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, "spec": spec}
+        return cluster.create(pod, options=["--namespace=strict", "--dry-run=server"], ok=ok)
+
+    pods = install()
+    admit(pods["coordinator"])
+    admit(pods["trainer"])
+    refusal = admit(pods["agent"], ok=False)
+    assert "hostPID=true" in refusal and "hostPath" in refusal
+    assert "nvidia.com/gpu" not in json.dumps(pods["agent"]["containers"]), "an agent must reserve no GPU"
+    assert "operator" not in json.dumps(pods["agent"]["volumes"])
+
+    pods = install(agent={"hostPID": False, "spool": {"hostPath": ""}}, trainer={"upload": {"image": "uploader"}})
+    admit(pods["agent"])
+    admit(pods["trainer"])
+
+
+def test_the_guides_commands_install_the_chart_with_every_secret_that_it_needs(cluster, site, repository):
+    [commands] = re.findall(
+        r"```sh\n(kubectl create namespace.*?)```", (repository / "docs/fleet.md").read_text(), re.DOTALL
+    )
+    (site.folder / "fleet-secrets").symlink_to(site.secrets)
+    (site.folder / "deploy").symlink_to(repository / "deploy")
+    env = cluster.env | {"HOME": str(site.folder), "AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key"}
+    run("bash", "-euc", commands, env=env, cwd=site.folder)
+    kubelet, pods = Kubelet(cluster, site, "kernelfleet"), cluster.pods("kernelfleet")
+    assert kubelet.launch(pods["agent"], "agent")[1]["KERNELFLEET_LABEL"] == "pool=batch"
+    assert kubelet.launch(pods["coordinator"], "coordinator")[1]["AWS_SECRET_ACCESS_KEY"] == "key"
+
+
+def test_services_and_the_monitor_select_what_they_should(cluster, chart):
+    rendered = cluster.helm("template", "fleet", chart, "--set=coordinator.serviceMonitor.enabled=true")
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(rendered) if each}
+    pod = objects["Deployment", "fleet-coordinator"]["spec"]["template"]
+    [container] = pod["spec"]["containers"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    for name, option in [("fleet-coordinator", "--listen"), ("fleet-status", "--http-listen")]:
+        service = objects["Service", name]["spec"]
+        assert service["selector"].items() <= pod["metadata"]["labels"].items()
+        assert f"{option}=0.0.0.0:{ports[service['ports'][0]['targetPort']]}" in container["args"]
+    wanted = objects["ServiceMonitor", "fleet"]["spec"]["selector"]["matchLabels"].items()
+    assert [key for key, each in objects.items() if wanted <= each["metadata"]["labels"].items()] == [
+        ("Service", "fleet-status")
+    ]
+
+
+@pytest.mark.parametrize("on_s3", [False, True], ids=["volume", "s3-and-mutual-tls"])
+def test_the_pods_commands_measure_train_and_publish(cluster, install, site, gpu_env, request, on_s3):
+    caps = {"maxItemTime": "5m", "spoolLimit": "64MiB", "dutyCycle": 99}
+    values = {"agent": {"labels": {"note": AWKWARD, "pool": "batch"}} | caps}
+    if on_s3:
+        minio = request.getfixturevalue("minio")
+        store, aws = minio.url("corpus"), minio.env
+        keys = [f"--from-literal={name}={aws[name]}" for name in ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"]]
+        cluster.kubectl("create", "secret", "generic", "s3", *keys)
+        access = {"region": aws["AWS_REGION"], "endpoint": aws["AWS_ENDPOINT_URL"], "credentialsSecret": "s3"}
+        values |= {
+            "corpus": {"s3Url": store} | access,
+            "coordinator": {"replicas": 2},
+            "tls": {"clientSecret": "client"},
+            "trainer": {"upload": {"image": "uploader", "command": ["test", "-s", "/weights/weights.safetensors"]}},
+        }
+    pods = install(**values)
+    kubelet = Kubelet(cluster, site)
+
+    def launch(component, container):
+        command, env = kubelet.launch(pods[component], container)
+        if on_s3 and container in ("coordinator", "release"):
+            assert env.items() >= {name: aws[name] for name in S3_SETTINGS}.items(), "it would look for a cloud"
+        return command, site.env | env
+
+    coordinator = site.start_coordinator(*launch("coordinator", "coordinator"))
+    for probe in ["livenessProbe", "readinessProbe"]:
+        path = pods["coordinator"]["containers"][0][probe]["httpGet"]["path"]
+        site.until(lambda path=path: http_status(site, path) == 200)
+    assert http_status(site, "/metrics") == 401
+    assert http_status(site, "/metrics", kubelet.secret("kernelfleet-http-token", "token").strip()) == 200
+    assert "operator" in site.operate("fleet", "status", token="agent.token", ok=False)
+    site.operate("fleet", "status", certificate=False, ok=not on_s3)
+
+    command, env = launch("agent", "agent")
+    assert env["KERNELFLEET_COORDINATOR"] == site.url
+    agent = site.start(*command, env=env | gpu_env | {"KERNELFLEET_TLS_SERVER_NAME": SERVICE})
+    site.submit("--wait")
+    [seen] = json.loads(site.operate("fleet", "status", "--json"))["agents"]
+    assert (seen["node"], seen["labels"]) == ("node-7", values["agent"]["labels"])
+    for daemon in [agent, coordinator]:
+        daemon.terminate()
+        assert daemon.wait(PATIENCE_S) == 0
+
+    command, env = launch("trainer", "release")
+    site.import_times(command[1], env)
+    run(*command, env=env)
+    site.verify_weights(site.folder / "fleet-weights/weights.safetensors")
+    if on_s3:
+        command, env = launch("trainer", "upload")
+        run(*command, env=env)
