@@ -5,6 +5,9 @@ use kernelfleet_ops::{Candidate, Device, Problem};
 use crate::pack::{Backend, Layout, Plan, Slot};
 use crate::{Pack, cuda};
 
+/// A GPU's workspace starts as the least that the driver will allocate.
+const EMPTY_WORKSPACE_BYTES: usize = 1;
+
 /// The most that a pack's stage holds at once for these candidates, with the reference's copies and the scratch.
 ///
 /// What cannot be resolved counts as nothing, since it fails before it allocates.
@@ -15,6 +18,7 @@ pub fn stage_bytes(pack: &Pack, problem: &Problem, candidates: &[Candidate], dev
     let backend = Backend::of(device);
     if backend == Backend::Cuda {
         // Candidates share one workspace, and a larger one is allocated before the old one is freed.
+        scratch.push(EMPTY_WORKSPACE_BYTES);
         scratch.sort_unstable_by(|a, b| b.cmp(a));
         scratch.dedup();
         scratch.truncate(2);
