@@ -152,11 +152,12 @@ def test_the_memory_cap_is_exact_and_leaves_the_work_to_others(node):
     log = node.agent("--until-done", "--max-memory", "100kB").finish()
     needed = int(re.search(r"need (\d+) bytes, and --max-memory allows 100000", log)[1])
     assert (node.count("context "), samples(node)) == (0, [])
-    # A GPU of just that size is enough. One byte less is not.
-    node.agent("--until-done", "--max-memory", f"{needed}B", STAND_IN_MEMORY_BYTES=needed).finish()
+    # A GPU of just that size is enough, and one byte less is not. The stand-in also counts a pinned word of the host's.
+    size = needed + 4
+    node.agent("--until-done", "--max-memory", f"{needed}B", STAND_IN_MEMORY_BYTES=size).finish()
     assert samples(node) == clean(100)
     node.submit([101])
-    node.agent("--until-done", STAND_IN_MEMORY_BYTES=needed + 3 * 256 - 1).finish()
+    node.agent("--until-done", STAND_IN_MEMORY_BYTES=size + 3 * 256 - 1).finish()
     assert samples(node)[1] == (101, "out_of_memory", False)
 
 
