@@ -75,9 +75,6 @@ mod tests {
         let parse = |text: &str| text.parse::<CoordinatorUrl>().ok().map(|url| url.to_string());
         assert_eq!(parse("localhost:7420").unwrap(), "http://localhost:7420");
         assert_eq!(parse("https://[::1]:7420/").unwrap(), "https://[::1]:7420");
-        assert_eq!(
-            ["ftp://localhost:1", "localhost", "localhost:99999", "a b:1", ""].map(parse),
-            [const { None }; 5]
-        );
+        assert_eq!(["ftp://localhost:1", "localhost", "localhost:99999", "a b:1", ""].map(parse), [const { None }; 5]);
     }
 }

@@ -10,7 +10,8 @@ use kernelfleet_proto::v1::operator_service_server::OperatorService;
 use kernelfleet_proto::{message, v1};
 use tonic::{Request, Response, Status};
 
-use crate::CoordinatorError;
+use crate::metrics::Metrics;
+use crate::{CoordinatorError, limits};
 use crate::fleet::{Fleet, work_ids};
 
 /// A reason is kept in memory for each declined item.
@@ -19,7 +20,7 @@ const MAX_REASON_CHARS: usize = 500;
 type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
-pub(crate) struct Service(pub Arc<Fleet>);
+pub(crate) struct Service(pub Arc<Fleet>, pub Arc<Metrics>);
 
 impl Service {
     /// Runs off the async threads, and to the end even if the caller hangs up.
@@ -29,7 +30,12 @@ impl Service {
         handle: fn(&Fleet, A) -> Result<B, CoordinatorError>,
     ) -> Reply<B> {
         let fleet = self.0.clone();
-        let handled = tokio::task::spawn_blocking(move || handle(&fleet, request.into_inner())).await;
+        let handled = tokio::task::spawn_blocking(move || {
+            // The extensions hold the call's share of its lane.
+            let (_metadata, _extensions, request) = request.into_parts();
+            handle(&fleet, request)
+        });
+        let handled = handled.await;
         Ok(Response::new(handled.map_err(|error| Status::internal(error.to_string()))??))
     }
 }
@@ -37,6 +43,7 @@ impl Service {
 #[tonic::async_trait]
 impl AgentService for Service {
     async fn register(&self, request: Request<v1::RegisterRequest>) -> Reply<v1::RegisterResponse> {
+        limits::check_registration(request.get_ref())?;
         self.answer(request, |fleet, request| fleet.register(request).map(|()| Default::default())).await
     }
 
@@ -62,11 +69,17 @@ impl AgentService for Service {
         .await
     }
 
+    async fn return_work(&self, _: Request<v1::ReturnWorkRequest>) -> Reply<v1::ReturnWorkResponse> {
+        Err(Status::unimplemented("return_work"))
+    }
+
     async fn report_batch(&self, request: Request<v1::ReportBatchRequest>) -> Reply<v1::ReportBatchResponse> {
+        let samples = request.get_ref().samples.len() as u64;
         let reply = self.answer(request, |fleet, batch| {
+            limits::check_batch(&batch)?;
             Ok(message!(v1::ReportBatchResponse { already_stored: fleet.report(batch)? == Stored::Already }))
         });
-        reply.await.inspect_err(|status| tracing::warn!("a batch was not stored: {:?}", status.message()))
+        reply.await.inspect(|reply| self.1.record_batch(samples, reply.get_ref().already_stored))
     }
 
     async fn deregister(&self, request: Request<v1::DeregisterRequest>) -> Reply<v1::DeregisterResponse> {
@@ -94,6 +107,34 @@ impl OperatorService for Service {
             Ok(message!(v1::GetCampaignResponse { status: Some(fleet.status(request.id)?) }))
         })
         .await
+    }
+
+    async fn plan_campaign(&self, _: Request<v1::PlanCampaignRequest>) -> Reply<v1::PlanCampaignResponse> {
+        Err(Status::unimplemented("plan_campaign"))
+    }
+
+    async fn list_campaigns(&self, _: Request<v1::ListCampaignsRequest>) -> Reply<v1::ListCampaignsResponse> {
+        Err(Status::unimplemented("list_campaigns"))
+    }
+
+    async fn list_ops(&self, _: Request<v1::ListOpsRequest>) -> Reply<v1::ListOpsResponse> {
+        Err(Status::unimplemented("list_ops"))
+    }
+
+    async fn get_fleet(&self, _: Request<v1::GetFleetRequest>) -> Reply<v1::GetFleetResponse> {
+        Err(Status::unimplemented("get_fleet"))
+    }
+
+    async fn pause_fleet(&self, _: Request<v1::PauseFleetRequest>) -> Reply<v1::PauseFleetResponse> {
+        Err(Status::unimplemented("pause_fleet"))
+    }
+
+    async fn resume_fleet(&self, _: Request<v1::ResumeFleetRequest>) -> Reply<v1::ResumeFleetResponse> {
+        Err(Status::unimplemented("resume_fleet"))
+    }
+
+    async fn release_work(&self, _: Request<v1::ReleaseWorkRequest>) -> Reply<v1::ReleaseWorkResponse> {
+        Err(Status::unimplemented("release_work"))
     }
 
     async fn cancel_campaign(&self, request: Request<v1::CancelCampaignRequest>) -> Reply<v1::CancelCampaignResponse> {

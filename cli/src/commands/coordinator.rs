@@ -1,27 +1,59 @@
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context;
-use kernelfleet_agent::{Stop, start_logging};
-use kernelfleet_coordinator::Coordinator;
+use clap::builder::BoolishValueParser;
+use kernelfleet_agent::{LogOptions, Stop};
+use kernelfleet_coordinator::{Coordinator, Security, StatusServer, TlsFiles, dedicated_runtime};
 use kernelfleet_corpus::Corpus;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::inputs::OrCorpusFailure;
 use crate::output::print_line;
+
+/// For writes that outlast the drain. None was acknowledged, so a store that hangs need not keep us alive.
+const LAST_WRITES_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Where to listen, as HOST:PORT; port 0 takes a free one
     #[arg(long, value_name = "ADDR", env = "KERNELFLEET_LISTEN", value_parser = resolve)]
     listen: SocketAddr,
-    /// The corpus to store samples in; created if there is none
+    /// The corpus to store samples in, a folder or s3://BUCKET/PREFIX; created if there is none
     #[arg(long, value_name = "STORE", env = "KERNELFLEET_CORPUS")]
     corpus: String,
-    /// Listen beyond loopback, although anyone who can connect may then submit campaigns and add samples
-    #[arg(long, env = "KERNELFLEET_ALLOW_UNAUTHENTICATED", value_parser = clap::builder::BoolishValueParser::new())]
+    /// Agents' tokens, one a line; reread when it changes
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_AGENT_TOKEN_FILE")]
+    agent_token_file: Option<PathBuf>,
+    /// Operators' tokens, one a line; reread when it changes
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_OPERATOR_TOKEN_FILE")]
+    operator_token_file: Option<PathBuf>,
+    /// Serve TLS with this certificate chain, as PEM; reread when it changes
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_TLS_CERT", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// That certificate's private key, as PEM
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_TLS_KEY", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Require a client certificate signed by this authority; it grants each role that has no token file
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_TLS_CLIENT_CA", requires = "tls_cert")]
+    tls_client_ca: Option<PathBuf>,
+    /// Listen beyond loopback, although anyone who can connect then has each role that has no token file
+    #[arg(long, env = "KERNELFLEET_ALLOW_UNAUTHENTICATED", value_parser = BoolishValueParser::new())]
     allow_unauthenticated: bool,
+    /// Also serve plain HTTP here: a status page, /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", env = "KERNELFLEET_HTTP_LISTEN", value_parser = resolve)]
+    http_listen: Option<SocketAddr>,
+    /// Tokens for the status page and /metrics, one a line; probes need none
+    #[arg(long, value_name = "FILE", env = "KERNELFLEET_HTTP_TOKEN_FILE", requires = "http_listen")]
+    http_token_file: Option<PathBuf>,
+    /// Serve HTTP beyond loopback, although anyone who can connect then sees node names and failures
+    #[arg(long, env = "KERNELFLEET_HTTP_ALLOW_UNAUTHENTICATED", value_parser = BoolishValueParser::new())]
+    http_allow_unauthenticated: bool,
+    #[command(flatten)]
+    logs: LogOptions,
 }
 
 fn resolve(text: &str) -> Result<SocketAddr, String> {
@@ -29,22 +61,101 @@ fn resolve(text: &str) -> Result<SocketAddr, String> {
     found.next().ok_or_else(|| "the host has no address".to_owned())
 }
 
+fn is_exposed(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
+}
+
 impl Args {
     pub fn run(self) -> Outcome {
-        let address = self.listen;
-        if !address.ip().to_canonical().is_loopback() && !self.allow_unauthenticated {
-            return Err(Failure::bad_input(format!(
-                "other machines could reach {address}, and there is no authentication; \
-                 listen on 127.0.0.1, or pass --allow-unauthenticated on a network that you trust"
-            )));
-        }
-        start_logging(false);
-        let runtime = Runtime::new()?;
-        let stop = Stop::on_signal(&runtime)?;
-        let listener = runtime.block_on(TcpListener::bind(address));
-        let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
-        let coordinator = Coordinator::recover(Corpus::create(&self.corpus).or_corpus_failure()?)?;
-        print_line(format!("listening on http://{}", listener.local_addr()?))?;
-        Ok(runtime.block_on(coordinator.serve(listener, stop.token()))?)
+        self.logs.start();
+        let (status, error) = match self.check_exposure().and_then(|()| self.serve()) {
+            Err(Failure::Failed(error)) if self.logs.is_json() => (1, error),
+            Err(Failure::BadInput(error)) if self.logs.is_json() => (2, error),
+            outcome => return outcome,
+        };
+        self.logs.report(format_args!("{error:#}"));
+        std::process::exit(status)
     }
+
+    fn check_exposure(&self) -> Outcome {
+        let address = self.listen;
+        let open_roles = match (&self.agent_token_file, &self.operator_token_file) {
+            (None, None) => Some("agents and operators"),
+            (None, Some(_)) => Some("agents"),
+            (Some(_), None) => Some("operators"),
+            (Some(_), Some(_)) => None,
+        };
+        match open_roles.filter(|_| is_exposed(address)) {
+            Some(_) if self.tls_client_ca.is_some() && self.operator_token_file.is_some() => {}
+            Some(_) if self.tls_client_ca.is_some() => {
+                tracing::warn!(
+                    "every client certificate, an agent's too, makes an operator; see --operator-token-file"
+                );
+            }
+            Some(roles) if self.allow_unauthenticated => {
+                tracing::warn!("{roles} are not authenticated, and other machines can reach {address}");
+            }
+            Some(roles) => {
+                return Err(Failure::bad_input(format!(
+                    "other machines could reach {address}, and {roles} are not authenticated; listen on 127.0.0.1, \
+                     give both --agent-token-file and --operator-token-file, give --tls-client-ca, \
+                     or pass --allow-unauthenticated on a network that you trust"
+                )));
+            }
+            None => {}
+        }
+        let has_tokens = self.agent_token_file.is_some() || self.operator_token_file.is_some();
+        if is_exposed(address) && has_tokens && self.tls_cert.is_none() {
+            tracing::warn!("tokens travel to {address} unencrypted; give --tls-cert and --tls-key");
+        }
+        match self.http_listen.filter(|&address| is_exposed(address)) {
+            Some(address) if self.http_token_file.is_none() && !self.http_allow_unauthenticated => {
+                Err(Failure::bad_input(format!(
+                    "other machines could read node names and failures at {address}; use 127.0.0.1 in --http-listen, \
+                     give --http-token-file, or pass --http-allow-unauthenticated on a network that you trust"
+                )))
+            }
+            Some(address) if self.http_token_file.is_some() => {
+                tracing::warn!("HTTP tokens travel to {address} unencrypted, unless a proxy adds TLS");
+                Ok(())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn security(&self) -> Outcome<Security> {
+        let pair = self.tls_cert.clone().zip(self.tls_key.clone());
+        let tls =
+            pair.map(|(certificate, key)| TlsFiles { certificate, key, client_authority: self.tls_client_ca.clone() });
+        Security::read(self.agent_token_file.as_deref(), self.operator_token_file.as_deref(), tls).or_bad_input()
+    }
+
+    fn serve(&self) -> Outcome {
+        let (security, runtime) = (self.security()?, dedicated_runtime()?);
+        let stop = Stop::on_signal(&runtime)?;
+        let status = StatusServer::new(self.http_token_file.as_deref(), stop.token()).or_bad_input()?;
+        let (listener, address) = bind(&runtime, self.listen)?;
+        let (http_listener, http_address) = self.http_listen.map(|it| bind(&runtime, it)).transpose()?.unzip();
+        if let Some(listener) = http_listener {
+            runtime.spawn(status.clone().serve(listener));
+        }
+        let coordinator = Coordinator::recover_with(Corpus::create(&self.corpus).or_corpus_failure()?, security)?;
+        status.show(&coordinator);
+        let scheme = if self.tls_cert.is_some() { "https" } else { "http" };
+        print_line(format!("listening on {scheme}://{address}"))?;
+        if let Some(address) = http_address {
+            // A script may have stopped reading after the first line.
+            let _ = print_line(format!("status page on http://{address}"));
+        }
+        let served = runtime.block_on(coordinator.serve(listener, stop.token()));
+        runtime.shutdown_timeout(LAST_WRITES_GRACE);
+        Ok(served?)
+    }
+}
+
+fn bind(runtime: &Runtime, address: SocketAddr) -> Outcome<(TcpListener, SocketAddr)> {
+    let listener =
+        runtime.block_on(TcpListener::bind(address)).with_context(|| format!("cannot listen on {address}"))?;
+    let bound = listener.local_addr()?;
+    Ok((listener, bound))
 }

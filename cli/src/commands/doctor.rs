@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::anyhow;
-use kernelfleet_agent::CoordinatorUrl;
 use kernelfleet_agent::measure::{Backend, Bench, BenchOptions, diagnose};
+use kernelfleet_agent::{CoordinatorUrl, Credentials, Remote};
 use kernelfleet_corpus::{Corpus, CorpusError};
 use kernelfleet_proto::v1::operator_service_client::OperatorServiceClient;
 use kernelfleet_proto::{message, v1};
@@ -27,6 +27,8 @@ pub struct Args {
     /// Also check that this coordinator answers
     #[arg(long, value_name = "URL")]
     coordinator: Option<CoordinatorUrl>,
+    #[command(flatten)]
+    credentials: Credentials,
     /// Also check that this corpus can be read
     #[arg(long, value_name = "STORE")]
     corpus: Option<String>,
@@ -81,7 +83,8 @@ impl Args {
             Check { check: finding.part, status, detail: finding.detail, fix: finding.remedy }
         }));
         checks.extend(self.packs.iter().map(|folder| Check::required("pack", self.check_pack(folder, &program))));
-        checks.extend(self.coordinator.iter().map(|url| Check::required("coordinator", check_coordinator(url))));
+        let reached = self.coordinator.as_ref().map(|url| check_coordinator(url, &self.credentials));
+        checks.extend(reached.map(|reached| Check::required("coordinator", reached)));
         checks.extend(self.corpus.iter().map(|store| Check::required("corpus", check_corpus(store))));
 
         let failed = checks.iter().filter(|it| it.status == Health::Failed).map(|it| it.check.as_str());
@@ -118,14 +121,19 @@ fn check_cpu(program: &Path) -> Result<String, (String, String)> {
     Ok(format!("{}, with kernels for {} ops", bench.inventory().device.name, bench.inventory().ops.len()))
 }
 
-fn check_coordinator(url: &CoordinatorUrl) -> Result<String, (String, String)> {
+fn check_coordinator(url: &CoordinatorUrl, credentials: &Credentials) -> Result<String, (String, String)> {
+    let remote = credentials.open(url).map_err(|error| (error.to_string(), "correct that option".to_owned()))?;
     let fix = || "check the address, or start one: kernelfleet coordinator --listen ADDR --corpus STORE".to_owned();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     // No campaign has this id, so asking changes nothing, yet the coordinator must read its corpus to answer.
     let request = message!(v1::GetCampaignRequest { id: 0 });
-    let call = async { OperatorServiceClient::new(url.channel()).get_campaign(request).await };
+    let call = async { OperatorServiceClient::new(remote.channel()).get_campaign(request).await };
     match runtime.map_err(|error| (error.to_string(), fix()))?.block_on(call) {
-        Err(status) if status.code() != tonic::Code::NotFound => Err((url.explain(&status), fix())),
+        Err(status) if status.code() == tonic::Code::PermissionDenied => Ok(format!("{url} takes this agent's token")),
+        Err(status) if Remote::is_denied(&status) => {
+            Err((remote.explain(&status), "pass --token-file with one of the coordinator's tokens".to_owned()))
+        }
+        Err(status) if status.code() != tonic::Code::NotFound => Err((remote.explain(&status), fix())),
         _ => Ok(format!("{url} answers")),
     }
 }

@@ -1,0 +1,126 @@
+//! What every call passes before it is decoded: the token, the size limit, and its lane's queue.
+
+mod lane;
+mod receive;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::middleware::Next;
+use axum::response::Response;
+use kernelfleet_proto::v1::FILE_DESCRIPTOR_SET;
+use prost::Message;
+use prost_types::FileDescriptorSet;
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tonic::transport::server::{Connected, TcpConnectInfo};
+use tonic::{Code, Status};
+
+pub(crate) use lane::Kind;
+use lane::Lane;
+
+use crate::metrics::Metrics;
+use crate::security::{Role, Security};
+use crate::throttle::Throttle;
+
+/// They tell nothing about the fleet, and probes cannot send a token.
+const OPEN_PREFIXES: [&str; 2] = ["/grpc.health.", "/grpc.reflection."];
+
+pub(crate) struct Gate {
+    pub security: Security,
+    pub metrics: Arc<Metrics>,
+    /// By path.
+    methods: HashMap<String, Method>,
+    lanes: [Lane; Kind::ALL.len()],
+    throttle: Throttle,
+}
+
+struct Method {
+    name: String,
+    role: Role,
+    kind: Kind,
+}
+
+/// Read from the contract, so that no new call can be left unguarded: it is the operators' unless it is the agents'.
+fn methods() -> HashMap<String, Method> {
+    let contract = FileDescriptorSet::decode(FILE_DESCRIPTOR_SET).expect("the build encoded it");
+    let mut methods = HashMap::new();
+    for (file, service) in contract.file.iter().flat_map(|file| file.service.iter().map(move |it| (file, it))) {
+        for name in service.method.iter().map(|method| method.name()) {
+            let (role, kind) = match (service.name(), name) {
+                ("AgentService", "ReportBatch") => (Role::Agent, Kind::Batch),
+                ("AgentService", "Register") => (Role::Agent, Kind::Registration),
+                ("AgentService", "Heartbeat") => (Role::Agent, Kind::Heartbeat),
+                ("AgentService", _) => (Role::Agent, Kind::Work),
+                _ => (Role::Operator, Kind::Operator),
+            };
+            let path = format!("/{}.{}/{name}", file.package(), service.name());
+            methods.insert(path, Method { name: name.to_owned(), role, kind });
+        }
+    }
+    methods
+}
+
+impl Gate {
+    pub fn new(security: Security, metrics: Arc<Metrics>) -> Self {
+        let lanes = Kind::ALL.map(|kind| Lane::new(kind.budget()));
+        Self { security, metrics, methods: methods(), lanes, throttle: Throttle::default() }
+    }
+
+    /// How many calls wait or are under way, by lane.
+    pub fn calls(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.lanes.iter().map(|lane| (lane.budget.name, lane.calls()))
+    }
+
+    pub async fn pass(State(gate): State<Arc<Self>>, request: Request, next: Next) -> Response {
+        let path = request.uri().path();
+        let Some(method) = gate.methods.get(path) else {
+            if OPEN_PREFIXES.iter().any(|prefix| path.starts_with(prefix)) {
+                return next.run(request).await;
+            }
+            return Status::unimplemented("this coordinator has no such call; it may be older than you").into_http();
+        };
+        let (started, peer) = (Instant::now(), peer(&request));
+        let response = match gate.admit(method, request).await {
+            Ok(request) => next.run(request).await,
+            Err(status) => status.into_http(),
+        };
+        // A failed call has its status in the headers, and a good one in the trailers.
+        let failure = Status::from_header_map(response.headers());
+        gate.metrics.record_call(&method.name, failure.as_ref().map_or(Code::Ok, Status::code), started.elapsed());
+        // NOT_FOUND is how agents learn of a restart.
+        if let Some(status) = failure.filter(|status| status.code() != Code::NotFound) {
+            gate.log_refusal(method, &status, peer);
+        }
+        response
+    }
+
+    async fn admit(&self, method: &Method, request: Request) -> Result<Request, Status> {
+        let (mut parts, body) = request.into_parts();
+        let authorization = parts.headers.remove(AUTHORIZATION);
+        self.security.admit(method.role, authorization.as_ref().map(|header| header.as_bytes()))?;
+        let (body, ticket) = receive::receive(method.kind, &self.lanes[method.kind as usize], body).await?;
+        // The handler keeps it until its work is over, even if the caller hangs up.
+        parts.extensions.insert(Arc::new(ticket));
+        Ok(Request::from_parts(parts, body))
+    }
+
+    fn log_refusal(&self, method: &Method, status: &Status, peer: Option<SocketAddr>) {
+        let code = crate::metrics::code_name(status.code());
+        let Some(unlogged) = self.throttle.allow(code, Instant::now()) else { return };
+        let (peer, cause) = (peer.map(tracing::field::display), status.message());
+        match method.kind {
+            Kind::Batch => tracing::warn!(code, peer, unlogged, "a batch was not stored: {cause:?}"),
+            _ => tracing::warn!(code, peer, unlogged, "refused {}: {cause:?}", method.name),
+        }
+    }
+}
+
+fn peer(request: &Request) -> Option<SocketAddr> {
+    let encrypted = request.extensions().get::<<TlsStream<TcpStream> as Connected>::ConnectInfo>();
+    encrypted.map(|info| info.get_ref()).or(request.extensions().get::<TcpConnectInfo>())?.remote_addr()
+}

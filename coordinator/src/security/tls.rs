@@ -1,0 +1,117 @@
+//! tonic's own TLS can neither take up a renewed certificate nor say why a handshake failed.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kernelfleet_proto::credentials::{CredentialError, read_authorities, read_certificates, read_key};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::crypto::CryptoProvider;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::server::danger::ClientCertVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig};
+
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// With this, every client must show a certificate that it signed.
+    pub client_authority: Option<PathBuf>,
+}
+
+#[derive(PartialEq)]
+struct Contents {
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+    client_authority: Option<Vec<u8>>,
+}
+
+pub(crate) struct Tls {
+    files: TlsFiles,
+    /// A pipe can be read only once.
+    can_change: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    acceptor: TlsAcceptor,
+    /// `None` while the files cannot be used.
+    contents: Option<Contents>,
+}
+
+impl Tls {
+    pub fn read(files: TlsFiles) -> Result<Self, CredentialError> {
+        let contents = files.read()?;
+        let state = State { acceptor: files.acceptor(&contents)?, contents: Some(contents) };
+        let can_change =
+            [&files.certificate, &files.key].into_iter().chain(&files.client_authority).all(|it| it.is_file());
+        Ok(Self { files, can_change, state: Mutex::new(state) })
+    }
+
+    pub fn acceptor(&self) -> TlsAcceptor {
+        self.state().acceptor.clone()
+    }
+
+    /// Says whether the files can be used. If not, as halfway through a renewal, the last good ones stay in use.
+    pub fn reread(&self) -> bool {
+        if !self.can_change {
+            return true;
+        }
+        let contents = self.files.read();
+        let mut state = self.state();
+        if contents.as_ref().is_ok_and(|contents| state.contents.as_ref() == Some(contents)) {
+            return true;
+        }
+        match contents.and_then(|it| Ok(State { acceptor: self.files.acceptor(&it)?, contents: Some(it) })) {
+            Ok(renewed) => {
+                *state = renewed;
+                tracing::info!("reread the TLS files, for new connections");
+            }
+            Err(error) if state.contents.take().is_some() => {
+                tracing::error!("{error}; the earlier TLS files stay in use");
+            }
+            Err(_) => {}
+        }
+        state.contents.is_some()
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl TlsFiles {
+    fn read(&self) -> Result<Contents, CredentialError> {
+        let client_authority = self.client_authority.as_deref().map(read_authorities).transpose()?;
+        Ok(Contents { certificate: read_certificates(&self.certificate)?, key: read_key(&self.key)?, client_authority })
+    }
+
+    fn acceptor(&self, contents: &Contents) -> Result<TlsAcceptor, CredentialError> {
+        #[allow(deprecated, reason = "rustls prefers aws-lc-rs, but tonic and object_store already bring ring")]
+        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+        let clients = match self.client_authority.as_ref().zip(contents.client_authority.as_ref()) {
+            Some((path, pem)) => client_verifier(path, pem, provider.clone())?,
+            None => WebPkiClientVerifier::no_client_auth(),
+        };
+        let chain = CertificateDer::pem_slice_iter(&contents.certificate).flatten().collect();
+        let key =
+            PrivateKeyDer::from_pem_slice(&contents.key).map_err(|error| CredentialError::new(&self.key, error))?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_client_cert_verifier(clients).with_single_cert(chain, key))
+            .map_err(|error| CredentialError::unusable_key(&self.key, &self.certificate, error))?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn client_verifier(
+    path: &Path,
+    pem: &[u8],
+    provider: Arc<CryptoProvider>,
+) -> Result<Arc<dyn ClientCertVerifier>, CredentialError> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider).build();
+    verifier.map_err(|error| CredentialError::new(path, error))
+}

@@ -1,0 +1,78 @@
+//! The fleet's state as metrics, made anew for each scrape. The number of series does not grow with the fleet.
+
+use kernelfleet_proto::v1::{self, AgentState, CampaignState};
+use prometheus::{GaugeVec, Opts, Registry};
+
+use super::tables::state_of;
+use crate::gate::Gate;
+use crate::metrics::register;
+use crate::{agent_state_name, campaign_state_name};
+
+/// The oldest unfinished campaigns, which are served first, get series of their own.
+const MAX_CAMPAIGNS: usize = 20;
+
+struct Gauges(Registry);
+
+impl Gauges {
+    fn family(&self, name: &str, help: &str, labels: &[&str]) -> GaugeVec {
+        register(&self.0, GaugeVec::new(Opts::new(name, help), labels))
+    }
+
+    fn single(&self, name: &str, help: &str, value: u64) {
+        self.family(name, help, &[]).with_label_values::<&str>(&[]).set(value as f64);
+    }
+}
+
+pub(super) fn of(fleet: &v1::FleetStatus, gate: &Gate) -> Registry {
+    let gauges = Gauges(Registry::new());
+    add_agents(&gauges, &fleet.agents);
+    add_campaigns(&gauges, &fleet.campaigns);
+    gauges.single("kernelfleet_pauses", "Pauses in force", fleet.pauses.len() as u64);
+    gauges.single("kernelfleet_quarantined_items", "Work items in quarantine", fleet.quarantined_total);
+    let total = |count: fn(&v1::Coverage) -> u64| fleet.coverage.iter().map(count).sum();
+    gauges.single("kernelfleet_corpus_samples", "Samples that work items gave", total(|it| it.samples));
+    gauges.single("kernelfleet_corpus_failed_samples", "Those whose status is not ok", total(|it| it.failed));
+    gauges.single("kernelfleet_corpus_flagged_samples", "Those flagged shared or throttled", total(|it| it.flagged));
+    let calls = gauges.family("kernelfleet_calls_in_flight", "Calls waiting or under way", &["lane"]);
+    gate.calls().for_each(|(lane, count)| calls.with_label_values(&[lane]).set(count as f64));
+    let build = gauges.family("kernelfleet_build_info", "Always 1", &["version"]);
+    build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
+    if let Some(bytes) = resident_bytes() {
+        gauges.single("process_resident_memory_bytes", "Resident memory", bytes);
+    }
+    gauges.0
+}
+
+fn add_agents(gauges: &Gauges, agents: &[v1::AgentStatus]) {
+    let by_state = gauges.family("kernelfleet_agents", "Agents connected to this coordinator", &["state"]);
+    for state in (1..).map_while(|number| AgentState::try_from(number).ok()) {
+        let count = agents.iter().filter(|agent| state_of(agent) == state).count();
+        by_state.with_label_values(&[agent_state_name(state)]).set(count as f64);
+    }
+    gauges.single("kernelfleet_leases", "Work items lent out", agents.iter().map(|agent| agent.leases).sum());
+    let spools = agents.iter().flat_map(|agent| &agent.activity).map(|activity| activity.spool_bytes);
+    gauges.single("kernelfleet_spool_bytes", "Bytes waiting in agents' spools", spools.fold(0, u64::saturating_add));
+}
+
+fn add_campaigns(gauges: &Gauges, campaigns: &[v1::CampaignStatus]) {
+    let by_state = gauges.family("kernelfleet_campaigns", "Campaigns in the corpus", &["state"]);
+    for state in (1..).map_while(|number| CampaignState::try_from(number).ok()) {
+        let count = campaigns.iter().filter(|campaign| campaign.state() == state).count();
+        by_state.with_label_values(&[campaign_state_name(state)]).set(count as f64);
+    }
+    let items =
+        gauges.family("kernelfleet_campaign_items", "Work items of unfinished campaigns", &["campaign", "state"]);
+    for campaign in campaigns.iter().filter(|campaign| super::tables::is_open(campaign)).take(MAX_CAMPAIGNS) {
+        let left = campaign.total.saturating_sub(campaign.measured + campaign.skipped);
+        for (state, count) in [("measured", campaign.measured), ("skipped", campaign.skipped), ("left", left)] {
+            items.with_label_values(&[campaign.id.to_string().as_str(), state]).set(count as f64);
+        }
+    }
+}
+
+/// Known on Linux only.
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB"))?;
+    Some(kibibytes.parse::<u64>().ok()? << 10)
+}

@@ -1,0 +1,122 @@
+//! The read-only HTTP listener: probes, metrics and the status page.
+
+mod gauges;
+mod page;
+mod tables;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header::{self, HeaderName};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use kernelfleet_proto::credentials::CredentialError;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::Coordinator;
+use crate::security::{TokenFile, credentials};
+
+/// A snapshot briefly holds the scheduler's lock, so viewers take turns.
+const VIEWERS_AT_ONCE: usize = 2;
+const HEADERS: [(HeaderName, &str); 4] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; style-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::REFERRER_POLICY, "no-referrer"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+const STARTING: (StatusCode, &str) = (StatusCode::SERVICE_UNAVAILABLE, "starting: reading the corpus\n");
+
+/// Starts before its coordinator, so that a long recovery does not fail a liveness probe.
+pub struct StatusServer {
+    tokens: Option<TokenFile>,
+    coordinator: OnceLock<Coordinator>,
+    draining: CancellationToken,
+    viewers: Arc<Semaphore>,
+}
+
+type Shared = State<Arc<StatusServer>>;
+
+impl StatusServer {
+    pub fn new(token_file: Option<&Path>, draining: CancellationToken) -> Result<Arc<Self>, CredentialError> {
+        let (tokens, viewers) = (token_file.map(TokenFile::read).transpose()?, Semaphore::new(VIEWERS_AT_ONCE).into());
+        Ok(Arc::new(Self { tokens, coordinator: OnceLock::new(), draining, viewers }))
+    }
+
+    /// Makes it ready.
+    pub fn show(&self, coordinator: &Coordinator) {
+        self.coordinator.get_or_init(|| coordinator.clone());
+    }
+
+    /// Serves for as long as the runtime lasts, so that probes see the drain.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) -> std::io::Result<()> {
+        let style = ([(header::CONTENT_TYPE, "text/css; charset=utf-8")], include_str!("style.css"));
+        let routes = Router::new()
+            .route("/", get(|State(this): Shared, headers| this.view(headers, status_page)))
+            .route("/metrics", get(|State(this): Shared, headers| this.view(headers, metrics)))
+            .route("/style.css", get(style))
+            .route("/healthz", get("ok\n"))
+            .route("/readyz", get(readiness))
+            .layer(axum::middleware::map_response(async |response: Response| (HEADERS, response)));
+        axum::serve(listener, routes.with_state(self)).await
+    }
+
+    async fn view(self: Arc<Self>, headers: HeaderMap, render: fn(&Coordinator) -> Response) -> Response {
+        let turn = self.viewers.clone().acquire_owned().await;
+        let rendered = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            if !self.admits(&headers) {
+                let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"kernelfleet\"")];
+                let help = "give a token from --http-token-file: as a bearer token, or as any user's password\n";
+                return (StatusCode::UNAUTHORIZED, challenge, help).into_response();
+            }
+            self.coordinator.get().map_or_else(|| STARTING.into_response(), render)
+        });
+        rendered.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    }
+
+    /// Blocks.
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let Some(tokens) = &self.tokens else { return true };
+        let offered = headers.get(header::AUTHORIZATION).and_then(|header| offered_token(header.as_bytes()));
+        offered.is_some_and(|token| tokens.reread() && tokens.holds(&token))
+    }
+}
+
+/// Prometheus sends a bearer token. A browser can only ask its user for a password.
+fn offered_token(header: &[u8]) -> Option<Vec<u8>> {
+    credentials("Bearer", header).map(<[u8]>::to_vec).or_else(|| {
+        let login = BASE64_STANDARD.decode(credentials("Basic", header)?).ok()?;
+        login.splitn(2, |&byte| byte == b':').nth(1).map(<[u8]>::to_vec)
+    })
+}
+
+async fn readiness(State(this): Shared) -> (StatusCode, &'static str) {
+    match this.coordinator.get() {
+        _ if this.draining.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining\n"),
+        Some(_) => (StatusCode::OK, "ready\n"),
+        None => STARTING,
+    }
+}
+
+fn status_page(coordinator: &Coordinator) -> Response {
+    let is_store_up = coordinator.gate.metrics.store_up.get() == 1;
+    Html(page::render(&coordinator.fleet.snapshot(), is_store_up).into_string()).into_response()
+}
+
+fn metrics(coordinator: &Coordinator) -> Response {
+    let mut families = coordinator.gate.metrics.registry.gather();
+    families.extend(gauges::of(&coordinator.fleet.snapshot(), &coordinator.gate).gather());
+    let text = prometheus::TextEncoder::new().encode_to_string(&families);
+    let text = text.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response()
+}
