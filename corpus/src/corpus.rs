@@ -63,7 +63,18 @@ impl Corpus {
         for (index, sample) in samples.iter().enumerate() {
             check_sample(sample).map_err(|cause| invalid(format!("sample {}: {cause}", index + 1)))?;
         }
-        self.put_streamed(id, digest, |writer| samples.iter().try_for_each(|sample| writer.push(sample.clone())))
+        self.put_streamed(id, digest, |writer| writer.push_all(samples))
+    }
+
+    /// Whether a stored batch has just these samples, whatever its digest.
+    pub fn batch_equals(&self, id: &BatchId, samples: &[Sample]) -> Result<bool, CorpusError> {
+        let (file, mut offered) = (BatchFile::open(&*self.store, id, &paths::batch(id))?, samples.iter());
+        if file.rows() != samples.len() {
+            return Ok(false);
+        }
+        let mut is_same = true;
+        file.scan(None, &mut |_, stored| is_same &= offered.next() == Some(&stored))?;
+        Ok(is_same)
     }
 
     /// `fill` must push only samples that have been checked.

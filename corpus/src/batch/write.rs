@@ -51,14 +51,23 @@ impl<'a> BatchWriter<'a> {
 
     pub(crate) fn push(&mut self, sample: Sample) -> io::Result<()> {
         self.pending.push(sample);
-        self.places.push(self.next_place.clone());
-        self.next_place.1 += 1;
-        if self.pending.len() == GROUP_ROWS { self.write_group() } else { Ok(()) }
+        self.take_place();
+        if self.pending.len() == GROUP_ROWS { self.write_pending() } else { Ok(()) }
+    }
+
+    /// As `push` for each, without copying them.
+    pub(crate) fn push_all(&mut self, samples: &[Sample]) -> io::Result<()> {
+        self.write_pending()?;
+        for group in samples.chunks(GROUP_ROWS) {
+            group.iter().for_each(|_| self.take_place());
+            self.write_group(group)?;
+        }
+        Ok(())
     }
 
     /// A batch has a digest; a snapshot has none.
     pub(crate) fn finish(mut self, digest: Option<&str>) -> io::Result<()> {
-        self.write_group()?;
+        self.write_pending()?;
         let mut file = self.writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner);
         let ours = [(VERSION_KEY, FORMAT_VERSION.to_string()), (CHECKSUM_KEY, self.out.checksum())];
         let ours = ours.into_iter().chain(digest.map(|digest| (DIGEST_KEY, digest.to_owned())));
@@ -67,8 +76,17 @@ impl<'a> BatchWriter<'a> {
         file.end(Some(footer)).map(drop).map_err(|error| self.out.cause_of(error))
     }
 
-    fn write_group(&mut self) -> io::Result<()> {
-        let samples = self.pending.as_slice();
+    fn take_place(&mut self) {
+        self.places.push(self.next_place.clone());
+        self.next_place.1 += 1;
+    }
+
+    fn write_pending(&mut self) -> io::Result<()> {
+        let pending = std::mem::take(&mut self.pending);
+        if pending.is_empty() { Ok(()) } else { self.write_group(&pending) }
+    }
+
+    fn write_group(&mut self, samples: &[Sample]) -> io::Result<()> {
         let mut columns = vec![
             text_column("sample_id", self.places.iter(), |(id, row), out| {
                 out.extend_from_slice(format!("{id}:{row}").as_bytes());
@@ -90,7 +108,6 @@ impl<'a> BatchWriter<'a> {
         }));
         let frame = DataFrame::new(samples.len(), columns).map_err(io::Error::other)?;
         self.places.clear();
-        self.pending.clear();
         // `write_batch` would build dictionaries in unoptimised code. zstd removes the same repetition, faster.
         let mut file = self.writer.get_writer().lock().unwrap_or_else(PoisonError::into_inner);
         for chunk in frame.iter_chunks(CompatLevel::newest(), false).filter(|chunk| !chunk.is_empty()) {

@@ -100,6 +100,8 @@ fn racing_writers_store_a_batch_once() {
     let put = || corpus.put_batch(&id("a"), "first", &[sample(1)]).unwrap();
     let stored = std::thread::scope(|scope| [(); 6].map(|()| scope.spawn(put)).map(|thread| thread.join().unwrap()));
     assert_eq!(stored.iter().filter(|stored| **stored == Stored::New).count(), 1);
+    let offers = [&[sample(1)][..], &[sample(2)], &[sample(1), sample(1)]];
+    assert_eq!(offers.map(|samples| corpus.batch_equals(&id("a"), samples).unwrap()), [true, false, false]);
     let conflict = corpus.put_batch(&id("a"), "second", &[sample(2)]).unwrap_err();
     assert!(matches!(conflict, CorpusError::Conflict { .. }) && conflict.is_bad_input());
     assert_eq!(scanned(&corpus), [sample(1)]);
