@@ -4,6 +4,7 @@ mod commands;
 mod failure;
 mod hardware;
 mod inputs;
+mod operator;
 mod output;
 mod progress;
 mod samples;

@@ -13,8 +13,8 @@ pub enum CoordinatorError {
     UnknownAgent,
     #[error("there is no campaign {0}")]
     UnknownCampaign(u64),
-    #[error("cannot read record {number} of the corpus's campaign log: {cause}")]
-    Record { number: u64, cause: String },
+    #[error("cannot read record {number} of the corpus's log `{log}`: {cause}")]
+    Record { log: &'static str, number: u64, cause: String },
     #[error(transparent)]
     Corpus(#[from] CorpusError),
 }

@@ -12,6 +12,7 @@ mod incoming;
 mod limits;
 mod metrics;
 mod names;
+mod received;
 mod record;
 mod runtime;
 mod schedule;
@@ -21,7 +22,7 @@ mod service;
 mod throttle;
 mod web;
 
-pub use campaign::{CampaignFileError, MAX_PROBLEMS, read_campaign};
+pub use campaign::{CampaignFile, CampaignFileError, MAX_PROBLEMS, count_problems};
 pub use error::CoordinatorError;
 pub use names::{agent_state_name, campaign_state_name, describe_scope};
 pub use runtime::dedicated_runtime;

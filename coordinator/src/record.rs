@@ -1,11 +1,14 @@
-//! The corpus's log of what operators asked for.
+//! The corpus's logs of what operators asked for, and of what coordinators tell each other.
 
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
 use crate::campaign::CampaignSpec;
+use crate::schedule::{Control, Notice};
 
-pub(crate) const LOG: &str = "campaigns";
-const FORMAT_VERSION: u64 = 1;
+pub(crate) const CAMPAIGNS: &str = "campaigns";
+/// Pauses and quarantine have a log of their own, which leaves campaign ids without gaps.
+pub(crate) const CONTROLS: &str = "controls";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -28,30 +31,57 @@ pub(crate) fn campaign_id(record_number: u64) -> u64 {
     record_number + 1
 }
 
-impl Event {
-    pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(&Record { format_version: FORMAT_VERSION, event: self }).expect("every key is a string")
+pub(crate) trait Logged: Serialize + DeserializeOwned {
+    const NEWEST_VERSION: u64 = 1;
+
+    /// The oldest that can say it: an older coordinator reads all that it can obey, and refuses the rest.
+    fn version(&self) -> u64 {
+        1
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, String> {
-        let damaged = |error| format!("it is damaged: {error}");
-        let found = serde_json::from_slice::<Record<serde::de::IgnoredAny>>(bytes).map_err(damaged)?.format_version;
-        if found > FORMAT_VERSION {
-            return Err(format!("it has format version {found}, but this kernelfleet reads up to {FORMAT_VERSION}"));
+    fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(&Record { format_version: self.version(), event: self }).expect("every key is a string")
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self, String> {
+        let (damaged, newest) = (|error| format!("it is damaged: {error}"), Self::NEWEST_VERSION);
+        let found = serde_json::from_slice::<Record<IgnoredAny>>(bytes).map_err(damaged)?.format_version;
+        if found > newest {
+            return Err(format!("it has format version {found}, but this kernelfleet reads up to {newest}"));
         }
         serde_json::from_slice::<Record<Self>>(bytes).map(|record| record.event).map_err(damaged)
     }
 }
 
+impl Logged for Event {
+    const NEWEST_VERSION: u64 = 2;
+
+    fn version(&self) -> u64 {
+        if matches!(self, Self::Submit(spec) if spec.targets_labels_or_stacks()) { 2 } else { 1 }
+    }
+}
+
+impl Logged for Control {}
+impl Logged for Notice {}
+
 #[cfg(test)]
 mod tests {
-    use super::Event;
+    use super::{Event, Logged};
 
     #[test]
     fn a_newer_record_is_refused_by_its_version() {
         let bytes = Event::Cancel { campaign_id: 3 }.encode();
         assert_eq!(bytes, br#"{"format_version":1,"event":{"cancel":{"campaign_id":3}}}"#);
-        let error = Event::decode(br#"{"format_version":2,"event":"novel"}"#).err().unwrap();
-        assert!(error.contains("format version 2"), "{error}");
+        let error = Event::decode(br#"{"format_version":3,"event":"novel"}"#).err().unwrap();
+        assert!(error.contains("format version 3"), "{error}");
+    }
+
+    #[test]
+    fn only_targeting_by_label_or_stack_needs_version_2() {
+        for (version, more) in [(1, ""), (2, r#","node_labels":{"a":"b"}"#), (2, r#","stacks":["s"]"#)] {
+            let spec = format!(r#"{{"name":"n","measures":[],"devices":[],"repeats":1,"budget_s":null{more}}}"#);
+            let text = format!(r#"{{"format_version":{version},"event":{{"submit":{spec}}}}}"#);
+            assert_eq!(Event::decode(text.as_bytes()).unwrap().encode(), text.as_bytes());
+        }
     }
 }

@@ -1,21 +1,17 @@
 //! The gRPC face of the fleet.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use kernelfleet_corpus::Stored;
-use kernelfleet_ops::printable;
 use kernelfleet_proto::v1::agent_service_server::AgentService;
 use kernelfleet_proto::v1::operator_service_server::OperatorService;
 use kernelfleet_proto::{message, v1};
 use tonic::{Request, Response, Status};
 
+use crate::fleet::Fleet;
 use crate::metrics::Metrics;
+use crate::received::EncodedBatch;
 use crate::{CoordinatorError, limits};
-use crate::fleet::{Fleet, work_ids};
-
-/// A reason is kept in memory for each declined item.
-const MAX_REASON_CHARS: usize = 500;
 
 type Reply<T> = Result<Response<T>, Status>;
 
@@ -48,46 +44,35 @@ impl AgentService for Service {
     }
 
     async fn heartbeat(&self, request: Request<v1::HeartbeatRequest>) -> Reply<v1::HeartbeatResponse> {
-        self.answer(request, |fleet, request| {
-            fleet.scheduler().heartbeat(&request.agent_id, &work_ids(&request.held_work_ids), Instant::now())?;
-            Ok(Default::default())
-        })
-        .await
+        self.answer(request, Fleet::heartbeat).await
     }
 
     async fn lease_work(&self, request: Request<v1::LeaseWorkRequest>) -> Reply<v1::LeaseWorkResponse> {
-        self.answer(request, |fleet, request| fleet.lease(&request.agent_id)).await
+        self.answer(request, Fleet::lease_work).await
     }
 
     async fn decline_work(&self, request: Request<v1::DeclineWorkRequest>) -> Reply<v1::DeclineWorkResponse> {
-        self.answer(request, |fleet, request| {
-            let unknown = |()| CoordinatorError::Invalid(format!("`{}` is not a work id", request.work_id));
-            let reason = printable(&request.reason, MAX_REASON_CHARS);
-            fleet.scheduler().ledger.record_declined(request.work_id.parse().map_err(unknown)?, &reason);
-            Ok(Default::default())
-        })
-        .await
+        self.answer(request, Fleet::decline_work).await
     }
 
-    async fn return_work(&self, _: Request<v1::ReturnWorkRequest>) -> Reply<v1::ReturnWorkResponse> {
-        Err(Status::unimplemented("return_work"))
+    async fn return_work(&self, request: Request<v1::ReturnWorkRequest>) -> Reply<v1::ReturnWorkResponse> {
+        self.answer(request, Fleet::return_work).await
     }
 
     async fn report_batch(&self, request: Request<v1::ReportBatchRequest>) -> Reply<v1::ReportBatchResponse> {
-        let samples = request.get_ref().samples.len() as u64;
-        let reply = self.answer(request, |fleet, batch| {
-            limits::check_batch(&batch)?;
-            Ok(message!(v1::ReportBatchResponse { already_stored: fleet.report(batch)? == Stored::Already }))
+        let (metadata, mut extensions, _empty) = request.into_parts();
+        let encoded = extensions.remove::<EncodedBatch>().ok_or_else(|| Status::internal("the gate kept no batch"))?;
+        let reply = self.answer(Request::from_parts(metadata, extensions, encoded), |fleet, encoded| {
+            let batch = encoded.decode()?;
+            Ok((batch.samples.len() as u64, fleet.report(batch)? == Stored::Already))
         });
-        reply.await.inspect(|reply| self.1.record_batch(samples, reply.get_ref().already_stored))
+        let (samples, already_stored) = reply.await?.into_inner();
+        self.1.record_batch(samples, already_stored);
+        Ok(Response::new(message!(v1::ReportBatchResponse { already_stored })))
     }
 
     async fn deregister(&self, request: Request<v1::DeregisterRequest>) -> Reply<v1::DeregisterResponse> {
-        self.answer(request, |fleet, request| {
-            fleet.scheduler().deregister(&request.agent_id);
-            Ok(Default::default())
-        })
-        .await
+        self.answer(request, |fleet, request| Ok(fleet.deregister(request))).await
     }
 }
 
@@ -109,32 +94,32 @@ impl OperatorService for Service {
         .await
     }
 
-    async fn plan_campaign(&self, _: Request<v1::PlanCampaignRequest>) -> Reply<v1::PlanCampaignResponse> {
-        Err(Status::unimplemented("plan_campaign"))
+    async fn plan_campaign(&self, request: Request<v1::PlanCampaignRequest>) -> Reply<v1::PlanCampaignResponse> {
+        self.answer(request, Fleet::plan_campaign).await
     }
 
-    async fn list_campaigns(&self, _: Request<v1::ListCampaignsRequest>) -> Reply<v1::ListCampaignsResponse> {
-        Err(Status::unimplemented("list_campaigns"))
+    async fn list_campaigns(&self, request: Request<v1::ListCampaignsRequest>) -> Reply<v1::ListCampaignsResponse> {
+        self.answer(request, Fleet::list_campaigns).await
     }
 
-    async fn list_ops(&self, _: Request<v1::ListOpsRequest>) -> Reply<v1::ListOpsResponse> {
-        Err(Status::unimplemented("list_ops"))
+    async fn list_ops(&self, request: Request<v1::ListOpsRequest>) -> Reply<v1::ListOpsResponse> {
+        self.answer(request, Fleet::list_ops).await
     }
 
-    async fn get_fleet(&self, _: Request<v1::GetFleetRequest>) -> Reply<v1::GetFleetResponse> {
-        Err(Status::unimplemented("get_fleet"))
+    async fn get_fleet(&self, request: Request<v1::GetFleetRequest>) -> Reply<v1::GetFleetResponse> {
+        self.answer(request, |fleet, _| Ok(message!(v1::GetFleetResponse { fleet: Some(fleet.snapshot()) }))).await
     }
 
-    async fn pause_fleet(&self, _: Request<v1::PauseFleetRequest>) -> Reply<v1::PauseFleetResponse> {
-        Err(Status::unimplemented("pause_fleet"))
+    async fn pause_fleet(&self, request: Request<v1::PauseFleetRequest>) -> Reply<v1::PauseFleetResponse> {
+        self.answer(request, Fleet::pause_fleet).await
     }
 
-    async fn resume_fleet(&self, _: Request<v1::ResumeFleetRequest>) -> Reply<v1::ResumeFleetResponse> {
-        Err(Status::unimplemented("resume_fleet"))
+    async fn resume_fleet(&self, request: Request<v1::ResumeFleetRequest>) -> Reply<v1::ResumeFleetResponse> {
+        self.answer(request, Fleet::resume_fleet).await
     }
 
-    async fn release_work(&self, _: Request<v1::ReleaseWorkRequest>) -> Reply<v1::ReleaseWorkResponse> {
-        Err(Status::unimplemented("release_work"))
+    async fn release_work(&self, request: Request<v1::ReleaseWorkRequest>) -> Reply<v1::ReleaseWorkResponse> {
+        self.answer(request, Fleet::release_work).await
     }
 
     async fn cancel_campaign(&self, request: Request<v1::CancelCampaignRequest>) -> Reply<v1::CancelCampaignResponse> {

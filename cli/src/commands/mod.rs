@@ -8,6 +8,7 @@ mod coordinator;
 mod corpus;
 mod doctor;
 mod eval;
+mod fleet;
 mod gate;
 mod import;
 mod pack;
@@ -59,6 +60,8 @@ pub enum Command {
     Agent(agent::Args),
     /// Tell a fleet what to measure
     Campaign(campaign::Args),
+    /// Look at a fleet, and pause or resume it
+    Fleet(fleet::Args),
     #[command(hide = true)]
     Worker(worker::Args),
 }
@@ -83,6 +86,7 @@ impl Command {
             Self::Coordinator(args) => args.run(),
             Self::Agent(args) => args.run(),
             Self::Campaign(args) => args.run(),
+            Self::Fleet(args) => args.run(),
             Self::Worker(args) => args.run(),
         }
     }

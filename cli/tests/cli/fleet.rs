@@ -11,35 +11,35 @@ use crate::sandbox::Sandbox;
 
 const SMALL: &str = "m = [1, 16], n = [32], k = [32, 64], dtype = ['f32']";
 
-struct Fleet {
-    sandbox: Sandbox,
+pub struct Fleet {
+    pub sandbox: Sandbox,
     relay: Relay,
     coordinator: Option<Background>,
 }
 
 impl Fleet {
-    fn start() -> Self {
+    pub fn start() -> Self {
         let mut fleet = Self { sandbox: Sandbox::new(), relay: Relay::start(), coordinator: None };
         fleet.start_coordinator("corpus");
         fleet
     }
 
-    fn start_coordinator(&mut self, corpus: &str) {
+    pub fn start_coordinator(&mut self, corpus: &str) {
         let line = format!("coordinator --listen 127.0.0.1:0 --corpus {corpus}");
         let coordinator = self.coordinator.insert(Background::start(self.sandbox.command(&line)));
         self.relay.point_at(Some(&coordinator.wait_for("listening on http://")));
     }
 
-    fn kill_coordinator(&mut self) {
+    pub fn kill_coordinator(&mut self) {
         self.relay.point_at(None);
         self.coordinator = None;
     }
 
-    fn line(&self, start: &str) -> String {
+    pub fn line(&self, start: &str) -> String {
         format!("{start} --coordinator http://{}", self.relay.address)
     }
 
-    fn spawn(&self, start: &str) -> Background {
+    pub fn spawn(&self, start: &str) -> Background {
         Background::start(self.sandbox.command(&self.line(start)))
     }
 
@@ -49,7 +49,7 @@ impl Fleet {
     }
 
     /// Returns once the campaign is accepted.
-    fn submit_and_wait(&self, top: &str, grid: &str) -> Background {
+    pub fn submit_and_wait(&self, top: &str, grid: &str) -> Background {
         self.write_campaign(top, "matmul", grid);
         let mut waiter = self.spawn("campaign submit campaign.toml --wait");
         waiter.wait_for("submitted campaign");

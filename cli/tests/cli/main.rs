@@ -1,10 +1,12 @@
 //! The commands, run as a user runs them. One test binary, because linking is slow.
 
+mod analysis;
 mod background;
 mod bench;
 mod calibrate;
 mod calibrate_measure;
 mod corpus;
+mod campaign;
 mod doctor;
 mod fleet;
 mod fleet_relay;

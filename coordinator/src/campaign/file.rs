@@ -4,23 +4,38 @@ use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use kernelfleet_corpus::read_op;
-use kernelfleet_ops::{ParamValue, toml_file};
+use kernelfleet_corpus::{read_op, read_problems};
+use kernelfleet_ops::{Catalog, Op, ParamValue, toml_file};
 use kernelfleet_proto::{message, v1};
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::MAX_PROBLEMS;
+use super::range::Range;
+use crate::built_in_ops::known_op;
+
 /// Room for a grid with one axis of the most problems that a campaign may have.
 const MAX_FILE_BYTES: usize = 4 << 20;
 
+/// A file whose form has been checked. The coordinator checks its meaning, since only the corpus knows every op.
+pub struct CampaignFile {
+    path: PathBuf,
+    text: String,
+    top: TopTable,
+}
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct CampaignFile {
+struct TopTable {
     name: String,
     #[serde(default)]
     packs: Vec<String>,
     #[serde(default)]
     devices: Vec<String>,
+    #[serde(default)]
+    node_labels: BTreeMap<String, String>,
+    #[serde(default)]
+    stacks: Vec<String>,
     repeats: Option<u32>,
     budget: Option<Budget>,
     #[serde(default)]
@@ -32,14 +47,36 @@ struct CampaignFile {
 struct MeasureTable {
     op: Spanned<String>,
     packs: Option<Vec<String>>,
-    grid: BTreeMap<String, Axis>,
+    grid: Option<BTreeMap<String, Axis>>,
+    shapes: Option<Spanned<PathBuf>>,
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a number, a string, or a list of them")]
-enum Axis {
+#[serde(try_from = "AxisForm")]
+struct Axis(Vec<ParamValue>);
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a number, a string, a list of them, or a range")]
+enum AxisForm {
     Many(Vec<ParamValue>),
     One(ParamValue),
+    /// Read in a second step, since a failure in this one cannot say which key is at fault.
+    Range(toml::Table),
+}
+
+impl TryFrom<AxisForm> for Axis {
+    type Error = String;
+
+    fn try_from(form: AxisForm) -> Result<Self, String> {
+        Ok(Self(match form {
+            AxisForm::Many(values) => values,
+            AxisForm::One(value) => vec![value],
+            AxisForm::Range(table) => {
+                let range: Range = table.try_into().map_err(|error| error.message().to_owned())?;
+                range.values()?.into_iter().map(ParamValue::Number).collect()
+            }
+        }))
+    }
 }
 
 #[derive(Deserialize)]
@@ -62,10 +99,75 @@ pub struct CampaignFileError {
     cause: String,
 }
 
-/// Checks the file's form. The coordinator checks its meaning, since only the corpus knows every op.
-pub fn read_campaign(path: &Path) -> Result<v1::Campaign, CampaignFileError> {
-    let campaign = read_text(path).and_then(|text| parse(&text, path.parent().unwrap_or(path)));
-    campaign.map_err(|cause| CampaignFileError { path: path.to_owned(), cause })
+impl CampaignFile {
+    pub fn read(path: &Path) -> Result<Self, CampaignFileError> {
+        let file = read_text(path).and_then(|text| Self::parse(path, text));
+        file.map_err(|cause| CampaignFileError { path: path.to_owned(), cause })
+    }
+
+    /// Whether [`Self::campaign`] may need to know the corpus's ops.
+    pub fn has_shapes(&self) -> bool {
+        self.top.measure.iter().any(|table| table.shapes.is_some())
+    }
+
+    pub fn targets_labels_or_stacks(&self) -> bool {
+        !(self.top.node_labels.is_empty() && self.top.stacks.is_empty())
+    }
+
+    /// Reads the op files and shapes tables that it names, which lie relative to it.
+    pub fn campaign(&self, corpus_ops: &[v1::Op]) -> Result<v1::Campaign, CampaignFileError> {
+        self.assemble(corpus_ops).map_err(|cause| CampaignFileError { path: self.path.clone(), cause })
+    }
+
+    pub(super) fn parse(path: &Path, text: String) -> Result<Self, String> {
+        Ok(Self { path: path.to_owned(), top: toml_file::parse(&text)?, text })
+    }
+
+    pub(super) fn assemble(&self, corpus_ops: &[v1::Op]) -> Result<v1::Campaign, String> {
+        let ops = corpus_ops.iter().filter_map(|op| Some((op.name.clone(), Op::try_from(op.clone()).ok()?)));
+        let (top, catalog) = (&self.top, Catalog { ops: ops.collect(), ..Catalog::default() });
+        Ok(message!(v1::Campaign {
+            measures: top.measure.iter().map(|table| self.measure(table, &catalog)).collect::<Result<_, _>>()?,
+            name: top.name.clone(),
+            devices: top.devices.clone(),
+            node_labels: top.node_labels.clone(),
+            stacks: top.stacks.clone(),
+            repeats: top.repeats,
+            budget_s: top.budget.as_ref().map(|budget| budget.0.as_secs_f64()),
+        }))
+    }
+
+    fn measure(&self, table: &MeasureTable, catalog: &Catalog) -> Result<v1::Measure, String> {
+        let (name, folder) = (table.op.get_ref(), self.path.parent().unwrap_or(&self.path));
+        let at_op = |cause: &str| toml_file::locate(&self.text, table.op.span().start, cause);
+        let definition = name.ends_with(".toml").then(|| read_op(&folder.join(name), |_| true)).transpose();
+        let definition = definition.map_err(|cause| at_op(&cause.to_string()))?;
+        let problems = match (&table.grid, &table.shapes) {
+            (Some(_), None) => Vec::new(),
+            (None, Some(shapes)) => {
+                let op = definition.as_ref().map_or_else(|| known_op(name, catalog), Ok).map_err(|why| at_op(&why))?;
+                let at_shapes = |cause: String| toml_file::locate(&self.text, shapes.span().start, &cause);
+                let problems = read_problems(&folder.join(shapes.get_ref()), op);
+                match problems.map_err(|cause| at_shapes(cause.to_string()))? {
+                    problems if (1..=MAX_PROBLEMS).contains(&problems.len()) => problems,
+                    problems => {
+                        Err(at_shapes(format!("it needs 1 to {MAX_PROBLEMS} rows, but has {}", problems.len())))?
+                    }
+                }
+            }
+            _ => return Err(at_op("a [[measure]] needs either `grid` or `shapes`")),
+        };
+        let axes = table.grid.iter().flatten().map(|(name, Axis(values))| {
+            (name.clone(), message!(v1::ValueList { values: values.iter().cloned().map(Into::into).collect() }))
+        });
+        Ok(message!(v1::Measure {
+            op: definition.as_ref().map_or(name, |op| &op.name).clone(),
+            definition: definition.map(Into::into),
+            packs: table.packs.as_ref().unwrap_or(&self.top.packs).iter().map(|text| pack_choice(text)).collect(),
+            grid: axes.collect(),
+            tasks: problems.into_iter().map(|problem| message!(v1::Task { problem: Some(problem.into()) })).collect(),
+        }))
+    }
 }
 
 fn read_text(path: &Path) -> Result<String, String> {
@@ -77,41 +179,7 @@ fn read_text(path: &Path) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|error| format!("save the file as UTF-8: {error}"))
 }
 
-/// Op files are looked for in `folder`.
-pub(crate) fn parse(text: &str, folder: &Path) -> Result<v1::Campaign, String> {
-    let locate = |offset: usize, cause: &str| toml_file::locate(text, offset, cause);
-    let file: CampaignFile = toml_file::parse(text)?;
-    let measures = file.measure.into_iter().map(|table| {
-        let name = table.op.get_ref();
-        let definition = name.ends_with(".toml").then(|| read_op(&folder.join(name), |_| true)).transpose();
-        let definition = definition.map_err(|cause| locate(table.op.span().start, &cause.to_string()))?;
-        Ok(message!(v1::Measure {
-            op: definition.as_ref().map_or(name, |op| &op.name).clone(),
-            definition: definition.map(Into::into),
-            packs: table.packs.as_ref().unwrap_or(&file.packs).iter().map(|text| pack_choice(text)).collect(),
-            grid: table.grid.into_iter().map(|(name, axis)| (name, axis.into())).collect(),
-        }))
-    });
-    Ok(message!(v1::Campaign {
-        measures: measures.collect::<Result<_, String>>()?,
-        name: file.name,
-        devices: file.devices,
-        repeats: file.repeats,
-        budget_s: file.budget.map(|budget| budget.0.as_secs_f64()),
-    }))
-}
-
 fn pack_choice(text: &str) -> v1::PackChoice {
     let (name, revision) = text.split_once('@').unwrap_or((text, ""));
     message!(v1::PackChoice { name: name.into(), revision: revision.into() })
-}
-
-impl From<Axis> for v1::ValueList {
-    fn from(axis: Axis) -> Self {
-        let values = match axis {
-            Axis::Many(values) => values,
-            Axis::One(value) => vec![value],
-        };
-        message!(v1::ValueList { values: values.into_iter().map(Into::into).collect() })
-    }
 }

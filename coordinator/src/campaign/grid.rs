@@ -5,7 +5,7 @@ use kernelfleet_proto::v1;
 use serde::{Deserialize, Serialize};
 
 /// Every combination of some dims' and labels' values. Keys are in alphabetical order, and the last varies fastest.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Grid(BTreeMap<String, Vec<String>>);
 
 impl Grid {

@@ -2,16 +2,19 @@
 
 mod file;
 mod grid;
+mod range;
 mod spec;
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 
-use kernelfleet_ops::Op;
+use kernelfleet_ops::{Catalog, Op};
+use kernelfleet_proto::v1;
 
-pub use file::{CampaignFileError, read_campaign};
+pub use file::{CampaignFile, CampaignFileError};
 use grid::Grid;
 pub(crate) use spec::{CampaignSpec, PackChoice};
-use spec::{MeasureSpec, Task};
+use spec::{MeasureSpec, PackedTask, Task};
 
 use crate::schedule::TaskId;
 
@@ -19,11 +22,15 @@ use crate::schedule::TaskId;
 pub const MAX_PROBLEMS: usize = 100_000;
 /// The name is stored on every sample.
 const MAX_NAME_CHARS: usize = 100;
+/// Of devices, and of stacks. A status looks at every pair of them.
+const MAX_TARGETS: usize = 64;
 
 pub(crate) struct Campaign {
     pub name: String,
     pub measures: Vec<Measure>,
     pub devices: Vec<String>,
+    pub node_labels: BTreeMap<String, String>,
+    pub stacks: Vec<String>,
     pub repeats: usize,
     pub budget_s: Option<f64>,
 }
@@ -32,14 +39,51 @@ pub(crate) struct Measure {
     pub op: Op,
     pub packs: Vec<PackChoice>,
     /// Each distinct task with its position, in the order to hand them out. A grid's problems are built on demand.
-    pub order: Vec<(TaskId, usize)>,
+    order: Vec<(TaskId, u32)>,
+    /// Where each is in `order`.
+    ranks: HashMap<TaskId, u32>,
     grid: Grid,
-    listed: Vec<Task>,
+    listed: Vec<PackedTask>,
+}
+
+/// Checks a campaign as a coordinator of an empty corpus would, and counts its distinct problems.
+pub fn count_problems(campaign: v1::Campaign) -> Result<usize, String> {
+    Ok(Campaign::check(CampaignSpec::resolve(campaign, &Catalog::default())?)?.problems())
+}
+
+/// Whether each part of `wanted` is in one of `stacks`, whole or up to a dot: `driver=570` finds `driver=570.86`.
+pub(crate) fn stack_matches<'a>(wanted: &str, stacks: impl Iterator<Item = &'a str>) -> bool {
+    let parts: Vec<_> = stacks.flat_map(str::split_whitespace).collect();
+    wanted.split_whitespace().all(|wanted| {
+        parts.iter().filter_map(|part| part.strip_prefix(wanted)).any(|rest| rest.is_empty() || rest.starts_with('.'))
+    })
 }
 
 impl Campaign {
+    pub fn problems(&self) -> usize {
+        self.measures.iter().map(Measure::len).sum()
+    }
+
+    /// For a campaign that will hand out nothing more. Its progress can still be told.
+    pub fn forget_problems(&mut self) {
+        self.measures.iter_mut().for_each(|measure| (measure.grid, measure.listed) = Default::default());
+    }
+
     pub fn check(spec: CampaignSpec) -> Result<Self, String> {
-        let CampaignSpec { name, measures, devices, repeats, budget_s } = spec;
+        let CampaignSpec { name, measures, devices, repeats, budget_s, node_labels, mut stacks } = spec;
+        stacks.sort();
+        stacks.dedup();
+        if stacks.len() > MAX_TARGETS || (!stacks.is_empty() && devices.len() > MAX_TARGETS) {
+            return Err(format!(
+                "a campaign with `stacks` may name at most {MAX_TARGETS} of them, and as many devices"
+            ));
+        }
+        if stacks.iter().any(|stack| stack.trim().is_empty()) {
+            return Err("`stacks` holds an empty string".into());
+        }
+        if let Some(value) = node_labels.get("") {
+            return Err(format!("`node_labels` has the value `{value}` under an empty key"));
+        }
         if name.contains(char::is_control) || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
             return Err(format!("`name` must be 1 to {MAX_NAME_CHARS} printable characters, but is `{name}`"));
         }
@@ -58,7 +102,7 @@ impl Campaign {
             return Err(format!("a campaign may have at most {MAX_PROBLEMS} problems, but this has {problems}"));
         }
         let measures = each_measure(measures, Measure::check)?;
-        Ok(Self { name, measures, devices, repeats: repeats as usize, budget_s })
+        Ok(Self { name, measures, devices, node_labels, stacks, repeats: repeats as usize, budget_s })
     }
 }
 
@@ -68,25 +112,43 @@ impl Measure {
         if count == 0 {
             return Err("`grid` is empty".into());
         }
-        let mut measure = Self { op, packs, order: Vec::new(), grid, listed: tasks };
-        let mut seen = HashSet::new();
+        let mut measure = Self { op, packs, order: Vec::new(), ranks: HashMap::new(), grid, listed: tasks };
         for position in 0..count {
-            let Task { problem, candidates } = measure.task(position)?;
+            let Task { problem, candidates } = measure.task_at(position)?;
             let id = TaskId::new(&measure.op, &problem, &candidates, &measure.packs);
-            if seen.insert(id) {
-                measure.order.push((id, position));
+            if let Entry::Vacant(rank) = measure.ranks.entry(id) {
+                rank.insert(measure.order.len() as u32);
+                measure.order.push((id, position as u32));
             }
         }
         Ok(measure)
     }
 
-    /// The task at a position, with the op's defaults filled in.
-    pub fn task(&self, position: usize) -> Result<Task, String> {
+    /// How many distinct tasks it has. Their ranks count from 0.
+    pub fn len(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn id(&self, rank: usize) -> TaskId {
+        self.order[rank].0
+    }
+
+    pub fn rank(&self, task: TaskId) -> Option<usize> {
+        self.ranks.get(&task).map(|rank| *rank as usize)
+    }
+
+    /// `None` once problems are forgotten.
+    pub fn task(&self, rank: usize) -> Option<Task> {
+        self.task_at(self.order[rank].1 as usize).ok()
+    }
+
+    /// With the op's defaults filled in.
+    fn task_at(&self, position: usize) -> Result<Task, String> {
         let Some(index) = position.checked_sub(self.grid.len()) else {
             let problem = self.grid.problem(&self.op, position).map_err(|cause| format!("`grid`: {cause}"))?;
             return Ok(Task { problem, candidates: Vec::new() });
         };
-        let Task { problem, candidates } = self.listed[index].clone();
+        let Task { problem, candidates } = self.listed.get(index).ok_or("it is forgotten")?.clone().into();
         let problem = self.op.complete(problem).map_err(|cause| format!("task {}: {cause}", index + 1))?;
         Ok(Task { problem, candidates })
     }
@@ -104,20 +166,28 @@ pub(crate) mod tests {
 
     use kernelfleet_ops::Catalog;
 
-    use super::{Campaign, CampaignSpec, file};
+    use super::{Campaign, CampaignFile, CampaignSpec, stack_matches};
 
     /// A campaign file with these top-level lines, and one matmul grid.
     pub(crate) fn campaign(top: &str, grid: &str) -> Result<Campaign, String> {
         let text = format!("name = 'test'\n{top}\n[[measure]]\nop = 'matmul'\ngrid = {{ {grid} }}");
-        Campaign::check(CampaignSpec::resolve(file::parse(&text, Path::new(""))?, &Catalog::default())?)
+        let campaign = CampaignFile::parse(Path::new(""), text)?.assemble(&[])?;
+        Campaign::check(CampaignSpec::resolve(campaign, &Catalog::default())?)
+    }
+
+    #[test]
+    fn a_stack_is_found_by_whole_parts_and_version_prefixes() {
+        let matches = |wanted| stack_matches(wanted, ["driver=570.86 nvrtc=12.8", "cublas=12.8.3"].into_iter());
+        assert_eq!(["driver=570", "cublas=12.8  driver=570.86"].map(matches), [true; 2]);
+        assert_eq!(["driver=57", "driver=570.8", "570", "driver=570 nvrtc=13"].map(matches), [false; 4]);
     }
 
     #[test]
     fn a_grid_gives_each_distinct_combination_once() {
         let campaign = campaign("budget = '2m'\npacks = ['cpu@abc']", "m = [1, 64, 1], n = 8, k = [2, 4]").unwrap();
         let measure = &campaign.measures[0];
-        let dims = |position| measure.task(position).unwrap().problem.dims;
-        let found: Vec<_> = measure.order.iter().map(|(_, at)| (dims(*at)["k"], dims(*at)["m"])).collect();
+        let dims = |rank| measure.task(rank).unwrap().problem.dims;
+        let found: Vec<_> = (0..measure.len()).map(|rank| (dims(rank)["k"], dims(rank)["m"])).collect();
         assert_eq!(found, [(2.0, 1.0), (2.0, 64.0), (4.0, 1.0), (4.0, 64.0)]);
         assert_eq!((campaign.budget_s, measure.packs[0].revision.as_str()), (Some(120.0), "abc"));
     }
@@ -136,7 +206,15 @@ pub(crate) mod tests {
                 "line 2: expected a duration with its unit, such as \"90s\" or \"2h\": `budget = 60`",
             ),
             ("budget = '0s'", fine, "`budget` must be more than zero, but is `0s`"),
-            ("", "m = [true]", "line 5: expected a number, a string, or a list of them: `grid = { m = [true] }`"),
+            ("", "m = [true]", "line 5: expected a number, a string, a list of them, or a range: `grid = { m = [t"),
+            ("", "m = { from = 1, too = 4 }", "line 5: unknown field `too`"),
+            ("", "m = { from = 4, to = 1 }", "line 5: a range goes up from one finite number to another"),
+            ("", "m = { from = 1, to = 4, step = 0 }", "line 5: `step` must be more than 0, but is `0`"),
+            ("", "m = { from = 1, to = 4, factor = 1 }", "line 5: `factor` must be more than 1, but is `1`"),
+            ("", "m = { from = 0, to = 4, factor = 2 }", "line 5: `factor` needs `from` above 0"),
+            ("", "m = { from = 1, to = 4, factor = 2, step = 1 }", "line 5: a range takes `step` or `factor`"),
+            ("", "m = { from = 1, to = 1e18 }", "line 5: a range may have at most 100000 steps"),
+            ("stacks = [' ']", fine, "`stacks` holds an empty string"),
             ("", "m = [], n = 1, k = 1", "[[measure]] 1: `grid.m` is `[]`"),
             ("", "m = nan, n = 1, k = 1", "[[measure]] 1: `grid.m`: a value must be finite, but is `NaN`"),
             ("", "m = [1, -4], n = 1, k = 1", "[[measure]] 1: `grid`: `m` must be a number that is not negative"),

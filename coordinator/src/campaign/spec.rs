@@ -1,7 +1,10 @@
 //! A campaign as the corpus stores it. It carries its ops' definitions, so it means the same to every coordinator.
 
+use std::collections::BTreeMap;
+
 use kernelfleet_ops::{Candidate, Catalog, Op, Problem};
 use kernelfleet_proto::{message, v1};
+use prost::Message;
 use serde::{Deserialize, Serialize};
 
 use super::each_measure;
@@ -15,6 +18,10 @@ pub(crate) struct CampaignSpec {
     pub(super) devices: Vec<String>,
     pub(super) repeats: u32,
     pub(super) budget_s: Option<f64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) node_labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) stacks: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -22,7 +29,7 @@ pub(super) struct MeasureSpec {
     pub op: Op,
     pub packs: Vec<PackChoice>,
     pub grid: Grid,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<PackedTask>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,7 +47,16 @@ pub(crate) struct Task {
     pub candidates: Vec<Candidate>,
 }
 
+/// A task in protobuf's encoding, which takes a tenth of the memory of its maps.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Task", into = "Task")]
+pub(super) struct PackedTask(Box<[u8]>);
+
 impl CampaignSpec {
+    pub fn targets_labels_or_stacks(&self) -> bool {
+        !(self.node_labels.is_empty() && self.stacks.is_empty())
+    }
+
     /// Looks up the ops that a submitted campaign only names.
     pub fn resolve(campaign: v1::Campaign, catalog: &Catalog) -> Result<Self, String> {
         Ok(Self {
@@ -49,6 +65,8 @@ impl CampaignSpec {
             devices: campaign.devices,
             repeats: campaign.repeats.unwrap_or(1),
             budget_s: campaign.budget_s,
+            node_labels: campaign.node_labels,
+            stacks: campaign.stacks,
         })
     }
 }
@@ -66,10 +84,10 @@ impl MeasureSpec {
         let tasks = measure.tasks.into_iter().zip(1..).map(|(task, number)| {
             let problem = task.problem.filter(|problem| problem.op == *name);
             let candidates: Result<_, _> = task.candidates.into_iter().map(Candidate::try_from).collect();
-            Ok(Task {
+            Ok(PackedTask::from(Task {
                 problem: problem.ok_or_else(|| format!("task {number} needs a problem whose op is `{name}`"))?.into(),
                 candidates: candidates.map_err(|cause| format!("task {number}: {cause}"))?,
-            })
+            }))
         });
         let packs = measure.packs.into_iter().map(|pack| PackChoice { name: pack.name, revision: pack.revision });
         let tasks = tasks.collect::<Result<_, String>>()?;
@@ -81,5 +99,19 @@ impl From<Task> for v1::Task {
     fn from(task: Task) -> Self {
         let candidates = task.candidates.into_iter().map(Into::into).collect();
         message!(v1::Task { problem: Some(task.problem.into()), candidates })
+    }
+}
+
+impl From<Task> for PackedTask {
+    fn from(task: Task) -> Self {
+        Self(v1::Task::from(task).encode_to_vec().into())
+    }
+}
+
+impl From<PackedTask> for Task {
+    fn from(PackedTask(bytes): PackedTask) -> Self {
+        let task = v1::Task::decode(&*bytes).expect("we encoded it");
+        let candidates = task.candidates.into_iter().map(|it| it.try_into().expect("it was a candidate before"));
+        Self { problem: task.problem.unwrap_or_default().into(), candidates: candidates.collect() }
     }
 }

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use super::work_id::WorkId;
+use super::work_id::{UnitId, WorkId};
 
 /// Six missed heartbeats: long enough to ride out a stall, and a dead agent's work moves on within a minute.
 pub(super) const LEASE_TIME: Duration = Duration::from_secs(30);
@@ -12,34 +12,41 @@ pub(super) struct Leases(HashMap<WorkId, Vec<Lease>>);
 
 pub(super) struct Lease {
     pub agent_id: String,
-    pub unit: String,
-    expires: Instant,
+    pub unit: UnitId,
+    pub expires: Instant,
 }
 
 impl Leases {
-    /// Grants a lease, or renews it.
-    pub fn hold(&mut self, work: WorkId, agent_id: &str, unit: &str, now: Instant) {
-        let holders = self.0.entry(work).or_default();
-        holders.retain(|lease| lease.agent_id != agent_id);
-        holders.push(Lease { agent_id: agent_id.to_owned(), unit: unit.to_owned(), expires: now + LEASE_TIME });
+    /// Grants a lease, or renews it. True if it is new.
+    pub fn hold(&mut self, work: WorkId, agent_id: &str, unit: UnitId, now: Instant) -> bool {
+        let (holders, expires) = (self.0.entry(work).or_default(), now + LEASE_TIME);
+        let renewed = holders.iter_mut().find(|lease| lease.agent_id == agent_id).map(|lease| lease.expires = expires);
+        holders.extend(renewed.is_none().then(|| Lease { agent_id: agent_id.to_owned(), unit, expires }));
+        renewed.is_none()
     }
 
     pub fn on(&self, work: WorkId) -> &[Lease] {
         self.0.get(&work).map_or(&[], Vec::as_slice)
     }
 
-    pub fn expire(&mut self, now: Instant) {
-        self.retain(|lease| lease.expires > now);
+    pub fn all(&self) -> impl Iterator<Item = &Lease> {
+        self.0.values().flatten()
     }
 
-    pub fn release(&mut self, agent_id: &str) {
-        self.retain(|lease| lease.agent_id != agent_id);
+    pub fn end_on(&mut self, work: WorkId, ends: impl Fn(&Lease) -> bool) {
+        if let Some(holders) = self.0.get_mut(&work) {
+            holders.retain(|lease| !ends(lease));
+            if holders.is_empty() {
+                self.0.remove(&work);
+            }
+        }
     }
 
-    fn retain(&mut self, keep: impl Fn(&Lease) -> bool) {
-        self.0.retain(|_, holders| {
-            holders.retain(&keep);
-            !holders.is_empty()
-        });
+    /// Returns the items that lost a lease.
+    pub fn end_all(&mut self, ends: impl Fn(&Lease) -> bool) -> Vec<WorkId> {
+        let affected = self.0.iter().filter(|(_, holders)| holders.iter().any(&ends));
+        let affected: Vec<_> = affected.map(|(work, _)| *work).collect();
+        affected.iter().for_each(|work| self.end_on(*work, &ends));
+        affected
     }
 }

@@ -1,63 +1,109 @@
-use std::collections::{BTreeMap, HashMap};
+//! What the corpus says about work. It grows with distinct work items, by about 30 bytes each, and not with samples.
 
-use super::work_id::{Lane, TaskId, WorkId, hash};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// What has become of work. All but refusals is read from the corpus; those are simply made again after a restart.
+use kernelfleet_corpus::WorkDone;
+
+use super::census::{Census, is_disturbed};
+use super::work_id::{Lane, TaskId, UnitId, WorkId, hash};
+use crate::campaign::stack_matches;
+
+/// A lane has a stack for each pack. This only bounds what a faulty client can make us keep.
+const MAX_STACKS_PER_LANE: usize = 64;
+
 #[derive(Default)]
-pub(crate) struct Ledger {
-    lanes: BTreeMap<Lane, HashMap<TaskId, Entry>>,
+pub(super) struct Ledger {
+    lanes: BTreeMap<Lane, Book>,
     spent_us: HashMap<String, f64>,
+    pub census: Census,
 }
 
 #[derive(Default)]
-struct Entry {
-    /// Hashes of the units that measured it.
-    units: Vec<u64>,
-    declined: Option<Box<str>>,
+struct Book {
+    /// The units that gave undisturbed times. Most tasks have one, which needs no list.
+    first: HashMap<TaskId, UnitId>,
+    further: HashMap<TaskId, Vec<UnitId>>,
+    /// The units that gave disturbed times, each with the hash of the campaign name that asked.
+    flagged: HashMap<TaskId, Vec<(u64, UnitId)>>,
+    stacks: BTreeSet<String>,
 }
 
 impl Ledger {
-    /// Saying the same twice changes nothing.
-    pub fn record_measured(&mut self, work: WorkId, unit: &str) {
-        let (units, unit) = (&mut self.entry_mut(work).units, hash([unit]));
-        if !units.contains(&unit) {
-            units.push(unit);
+    /// Takes the samples of a batch, and returns the items that they measured, with the units.
+    pub fn record(&mut self, samples: &[WorkDone]) -> Vec<(WorkId, UnitId)> {
+        let attempts =
+            samples.chunk_by(|a, b| (&a.work_id, &a.unit, &a.campaign) == (&b.work_id, &b.unit, &b.campaign));
+        attempts.filter_map(|attempt| self.record_attempt(attempt)).collect()
+    }
+
+    fn record_attempt(&mut self, samples: &[WorkDone]) -> Option<(WorkId, UnitId)> {
+        let WorkDone { work_id, unit, campaign, .. } = samples.first()?;
+        let (work @ WorkId { task, lane }, unit) = (work_id.parse().ok()?, UnitId::new(unit));
+        *self.spent_us.entry(campaign.clone()).or_default() += samples.iter().filter_map(|it| it.cost_us).sum::<f64>();
+        let book = self.lanes.entry(lane).or_default();
+        self.census.record(samples, !book.first.contains_key(&task) && !book.flagged.contains_key(&task));
+        for WorkDone { stack, .. } in samples {
+            if book.stacks.len() < MAX_STACKS_PER_LANE && !book.stacks.contains(stack) {
+                book.stacks.insert(stack.clone());
+            }
         }
+        if samples.iter().any(is_disturbed) {
+            push_new(book.flagged.entry(task).or_default(), (hash([campaign]), unit));
+        } else if *book.first.entry(task).or_insert(unit) != unit {
+            push_new(book.further.entry(task).or_default(), unit);
+        }
+        Some((work, unit))
     }
 
-    pub fn record_declined(&mut self, work: WorkId, reason: &str) {
-        self.entry_mut(work).declined = Some(reason.into());
+    /// So that what befell a lane counts once its agents are gone, even if it has no samples.
+    pub fn add_lane(&mut self, lane: Lane) {
+        self.lanes.entry(lane).or_default();
     }
 
-    pub fn record_cost(&mut self, campaign: &str, cost_us: f64) {
-        *self.spent_us.entry(campaign.to_owned()).or_default() += cost_us;
+    /// What it cost stays spent.
+    pub fn forget(&mut self, WorkId { task, lane }: WorkId, unit: &str) {
+        let (Some(book), unit) = (self.lanes.get_mut(&lane), UnitId::new(unit)) else { return };
+        book.flagged.entry(task).and_modify(|attempts| attempts.retain(|(_, tried)| *tried != unit));
+        let units = book.further.remove(&task).into_iter().flatten().chain(book.first.remove(&task));
+        let mut units: Vec<_> = units.filter(|clean| *clean != unit).collect();
+        book.first.extend(units.pop().map(|first| (task, first)));
+        book.further.extend((!units.is_empty()).then_some((task, units)));
     }
 
-    pub(super) fn spent_s(&self, campaign: &str) -> f64 {
+    pub fn spent_s(&self, campaign: &str) -> f64 {
         self.spent_us.get(campaign).map_or(0.0, |spent_us| spent_us / 1e6)
     }
 
-    pub(super) fn lanes(&self) -> impl Iterator<Item = Lane> {
-        self.lanes.keys().copied()
+    /// Those on a device and a stack, where `None` means any.
+    pub fn lanes(&self, device: Option<&String>, stack: Option<&String>) -> Vec<Lane> {
+        let matching = self.lanes.iter().filter(|(lane, book)| {
+            device.is_none_or(|device| lane.is_on(device))
+                && stack.is_none_or(|stack| stack_matches(stack, book.stacks.iter().map(String::as_str)))
+        });
+        matching.map(|(lane, _)| *lane).collect()
     }
 
-    pub(super) fn units(&self, work: WorkId) -> usize {
-        self.entry(work).map_or(0, |entry| entry.units.len())
+    pub fn clean_units(&self, work: WorkId) -> impl Iterator<Item = UnitId> {
+        self.lanes.get(&work.lane).into_iter().flat_map(move |book| {
+            book.first.get(&work.task).into_iter().chain(book.further.get(&work.task).into_iter().flatten()).copied()
+        })
     }
 
-    pub(super) fn measured_on(&self, work: WorkId, unit: &str) -> bool {
-        self.entry(work).is_some_and(|entry| entry.units.contains(&hash([unit])))
+    /// Units that gave only disturbed times. These count under the name that asked for them, and under no other.
+    pub fn flagged_units(&self, work: WorkId, campaign: &str) -> impl Iterator<Item = UnitId> {
+        let attempts = self.lanes.get(&work.lane).and_then(|book| book.flagged.get(&work.task));
+        let ours = attempts.into_iter().flatten().filter(move |(asker, _)| *asker == hash([campaign]));
+        ours.map(|(_, unit)| *unit).filter(move |unit| self.clean_units(work).all(|clean| clean != *unit))
     }
 
-    pub(super) fn declined(&self, work: WorkId) -> Option<&str> {
-        self.entry(work)?.declined.as_deref()
+    pub fn was_tried_on(&self, work: WorkId, campaign: &str, unit: UnitId) -> bool {
+        self.clean_units(work).chain(self.flagged_units(work, campaign)).any(|tried| tried == unit)
     }
+}
 
-    fn entry(&self, work: WorkId) -> Option<&Entry> {
-        self.lanes.get(&work.lane)?.get(&work.task)
-    }
-
-    fn entry_mut(&mut self, work: WorkId) -> &mut Entry {
-        self.lanes.entry(work.lane).or_default().entry(work.task).or_default()
+fn push_new<T: PartialEq>(held: &mut Vec<T>, item: T) {
+    if !held.contains(&item) {
+        held.reserve_exact(1);
+        held.push(item);
     }
 }

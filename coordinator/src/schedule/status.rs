@@ -1,14 +1,18 @@
-//! How far a campaign is, and why it is no further.
+//! How far a campaign is, and why it is no further. The cost grows with agents, and not with problems.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use kernelfleet_ops::printable;
-use kernelfleet_proto::v1::CampaignState;
+use kernelfleet_proto::v1::{AgentState, CampaignState};
 use kernelfleet_proto::{message, v1};
 
-use super::work_id::{Lane, WorkId};
-use super::{Agent, Scheduler};
-use crate::campaign::{Campaign, Measure};
+use super::controls::covering;
+use super::ranks::Region;
+use super::roster::Connected;
+use super::track::{Facts, Standing, Track};
+use super::work_id::Lane;
+use super::{Pause, Scheduler, Submitted, Tracks};
+use crate::campaign::Campaign;
 
 /// Enough to show what is wrong without filling a screen.
 const MAX_NOTES: usize = 10;
@@ -16,113 +20,207 @@ const MAX_NOTE_CHARS: usize = 600;
 
 /// Of one measure in one lane.
 #[derive(Default)]
-struct Progress<'a> {
-    total: u64,
-    measured: u64,
-    skipped: u64,
-    first_refusal: Option<&'a str>,
-    /// A connected unit could measure something that is left.
-    can_advance: bool,
+pub(super) struct Progress {
+    pub index: usize,
+    pub due: u64,
+    clean: u64,
+    flagged: u64,
+    declined: u64,
+    quarantined: u64,
+    first_refusal: Option<Box<str>>,
+    /// A connected agent that could measure something that is left, now or later, and its lane.
+    pub taker: Option<(String, Lane)>,
+    can_advance_now: bool,
 }
 
-impl Progress<'_> {
-    fn is_finished(&self) -> bool {
-        self.measured + self.skipped == self.total
+impl Progress {
+    fn of(index: usize, track: &Track) -> Self {
+        Self {
+            index,
+            due: track.count(Standing::Due),
+            clean: track.count(Standing::Measured),
+            flagged: track.count(Standing::Flagged),
+            declined: track.count(Standing::Declined),
+            quarantined: track.count(Standing::Quarantined),
+            first_refusal: track.first_refusal.clone(),
+            ..Self::default()
+        }
     }
+
+    fn is_finished(&self) -> bool {
+        self.due == 0 && self.taker.is_none()
+    }
+}
+
+type Member<'a> = (&'a String, &'a mut Connected);
+
+struct Survey<'a> {
+    id: u64,
+    campaign: &'a Campaign,
+    tracks: &'a mut Tracks,
+    facts: &'a Facts,
+    pauses: &'a [Pause],
+    parts: Vec<Progress>,
+    obstacles: BTreeSet<String>,
+    /// Why agents are left out. Listed after the obstacles that they explain.
+    misfits: BTreeSet<String>,
 }
 
 impl Scheduler {
-    pub fn status(&self, id: u64) -> Option<v1::CampaignStatus> {
-        let submitted = self.campaigns.get(&id)?;
-        let campaign = &submitted.campaign;
-        let agents: Vec<_> = self.agents.values().map(|known| &known.agent).filter(|agent| agent.follows(id)).collect();
-        let (mut parts, mut obstacles) = (Vec::new(), BTreeSet::new());
-        for measure in &campaign.measures {
-            parts.extend(self.survey(campaign, measure, &agents, &mut obstacles));
+    pub fn status(&mut self, id: u64) -> Option<v1::CampaignStatus> {
+        self.survey(id).map(|(status, _)| status)
+    }
+
+    pub fn statuses(&mut self) -> Vec<v1::CampaignStatus> {
+        let ids: Vec<_> = self.campaigns.keys().copied().collect();
+        ids.into_iter().filter_map(|id| self.status(id)).collect()
+    }
+
+    pub(super) fn survey(&mut self, id: u64) -> Option<(v1::CampaignStatus, Vec<Progress>)> {
+        let (submitted, facts) = (self.campaigns.get_mut(&id)?, &self.facts);
+        let is_over_budget = submitted.is_over_budget(&facts.ledger);
+        let Submitted { campaign, cancelled, tracks } = submitted;
+        let (parts, obstacles, misfits) = Default::default();
+        let mut survey = Survey { id, campaign, tracks, facts, pauses: &self.pauses, parts, obstacles, misfits };
+        for index in 0..campaign.measures.len() {
+            survey.measure(index, self.agents.iter_mut().filter(|(_, known)| known.agent.follows(id)).collect());
         }
+        let Survey { parts, obstacles, misfits, .. } = survey;
         let state = match () {
             _ if parts.iter().all(Progress::is_finished) => CampaignState::Finished,
-            _ if submitted.cancelled => CampaignState::Cancelled,
-            _ if submitted.is_over_budget(&self.ledger) => CampaignState::BudgetSpent,
-            _ if parts.iter().any(|part| part.can_advance) => CampaignState::Running,
+            _ if *cancelled => CampaignState::Cancelled,
+            _ if is_over_budget => CampaignState::BudgetSpent,
+            _ if parts.iter().any(|part| part.can_advance_now) => CampaignState::Running,
             _ => CampaignState::Waiting,
         };
-        obstacles.retain(|_| matches!(state, CampaignState::Running | CampaignState::Waiting));
-        let refusals = parts.iter().filter_map(|part| Some(format!("skipped {}", part.first_refusal?)));
-        Some(message!(v1::CampaignStatus {
+        let sum = |count: fn(&Progress) -> u64| parts.iter().map(count).sum::<u64>();
+        let (flagged, quarantined) = (sum(|part| part.flagged), sum(|part| part.quarantined));
+        let (measured, skipped) = (sum(|part| part.clean) + flagged, sum(|part| part.declined) + quarantined);
+        let is_live = matches!(state, CampaignState::Running | CampaignState::Waiting);
+        let refusals = parts.iter().filter_map(|part| Some(format!("skipped {}", part.first_refusal.as_ref()?)));
+        let notes = warnings(flagged, quarantined).chain(obstacles.into_iter().chain(misfits).filter(|_| is_live));
+        let status = message!(v1::CampaignStatus {
             id,
             name: campaign.name.clone(),
             state: state.into(),
-            total: parts.iter().map(|part| part.total).sum(),
-            measured: parts.iter().map(|part| part.measured).sum(),
-            skipped: parts.iter().map(|part| part.skipped).sum(),
-            spent_s: self.ledger.spent_s(&campaign.name),
-            notes: obstacles
-                .into_iter()
-                .chain(refusals)
-                .take(MAX_NOTES)
-                .map(|note| printable(&note, MAX_NOTE_CHARS))
-                .collect(),
-        }))
+            total: measured + skipped + sum(|part| part.due),
+            measured,
+            skipped,
+            flagged,
+            quarantined,
+            spent_s: facts.ledger.spent_s(&campaign.name),
+            budget_s: campaign.budget_s,
+            notes: notes.chain(refusals).take(MAX_NOTES).map(|note| printable(&note, MAX_NOTE_CHARS)).collect(),
+        });
+        Some((status, parts))
+    }
+}
+
+fn warnings(flagged: u64, quarantined: u64) -> impl Iterator<Item = String> {
+    let flagged = (flagged > 0).then(|| {
+        format!(
+            "{flagged} with times flagged `shared` or `throttled`, which training leaves out unless it is given \
+             --allow-flag: a campaign of another name measures them again"
+        )
+    });
+    let quarantined = (quarantined > 0).then(|| format!("{quarantined} in quarantine: see `kernelfleet fleet status`"));
+    flagged.into_iter().chain(quarantined)
+}
+
+/// Each of the names, or any if there are none.
+fn targets(names: &[String]) -> impl Iterator<Item = Option<&String>> {
+    names.iter().map(Some).chain(names.is_empty().then_some(None))
+}
+
+impl Survey<'_> {
+    /// Adds the lanes that count: those of connected agents and, for a target without any, its furthest.
+    fn measure(&mut self, index: usize, agents: Vec<Member<'_>>) {
+        let (campaign, measure) = (self.campaign, &self.campaign.measures[index]);
+        let has = |name: &str| agents.iter().flat_map(|(_, it)| &it.agent.packs).any(|pack| pack.space.pack == name);
+        let absent: Vec<_> = measure.packs.iter().filter(|choice| !has(&choice.name)).collect();
+        let (mut lanes, mut left_out) = (BTreeMap::<Lane, Vec<Member<'_>>>::new(), Vec::new());
+        for (agent_id, connected) in agents {
+            match connected.seat(self.id, campaign, index).map(|seat| seat.lane) {
+                Ok(lane) => lanes.entry(lane).or_default().push((agent_id, connected)),
+                Err(misfit) => left_out.push((&connected.agent, misfit)),
+            }
+        }
+        let absent = absent.into_iter().filter(|_| !lanes.is_empty());
+        self.obstacles.extend(absent.map(|choice| format!("no connected agent has the pack `{}`", choice.name)));
+        let mut is_stuck = false;
+        for device in targets(&campaign.devices) {
+            for stack in targets(&campaign.stacks) {
+                let is_served = lanes.values().map(|members| &members[0].1.agent).any(|agent| {
+                    device.is_none_or(|device| agent.device == *device)
+                        && stack.is_none_or(|stack| agent.is_on_stack(measure, stack))
+                });
+                is_stuck |= !is_served && !self.unserved(index, device, stack);
+            }
+        }
+        if is_stuck {
+            self.misfits.extend(left_out.iter().map(|(agent, misfit)| agent.explain(*misfit, campaign, measure)));
+        }
+        lanes.into_iter().for_each(|(lane, members)| self.served(index, lane, members));
     }
 
-    /// Progress in each lane that counts: those of connected agents and, for a device without any, its furthest.
-    fn survey(
-        &self,
-        campaign: &Campaign,
-        measure: &Measure,
-        agents: &[&Agent],
-        obstacles: &mut BTreeSet<String>,
-    ) -> Vec<Progress<'_>> {
-        let (mut lanes, mut misfits) = (BTreeMap::<Lane, Vec<&Agent>>::new(), BTreeSet::new());
-        for agent in agents {
-            match agent.lane(campaign, measure) {
-                Ok((lane, _)) => lanes.entry(lane).or_default().push(agent),
-                Err(why) => drop(misfits.insert(why)),
-            }
+    /// True if the corpus has the work already.
+    fn unserved(&mut self, index: usize, device: Option<&String>, stack: Option<&String>) -> bool {
+        let (measure, past) = (&self.campaign.measures[index], self.facts.ledger.lanes(device, stack));
+        let furthest = past
+            .into_iter()
+            .map(|lane| Progress::of(index, self.tracks.get(self.campaign, index, lane, self.facts)))
+            .min_by_key(|progress| (progress.due, progress.declined + progress.quarantined, progress.flagged))
+            .unwrap_or(Progress { index, due: measure.len() as u64, ..Progress::default() });
+        let is_finished = furthest.is_finished();
+        if !is_finished {
+            let device = device.map(|device| format!(" on `{device}`")).unwrap_or_default();
+            let stack = stack.map(|stack| format!(" with the stack `{stack}`")).unwrap_or_default();
+            self.obstacles.insert(format!("no connected agent can measure {}{device}{stack}", measure.op.name));
         }
-        let is_installed = |name: &str| agents.iter().flat_map(|agent| &agent.packs).any(|pack| pack.name == name);
-        let absent = measure.packs.iter().filter(|choice| !lanes.is_empty() && !is_installed(&choice.name));
-        obstacles.extend(absent.map(|choice| format!("no connected agent has the pack `{}`", choice.name)));
-        let mut parts = Vec::new();
-        for (lane, agents) in &lanes {
-            let progress = self.progress(campaign, measure, *lane, agents);
-            if !progress.is_finished() && !progress.can_advance {
-                let (repeats, device) = (campaign.repeats, &agents[0].device);
-                obstacles.insert(format!("`repeats = {repeats}` needs an agent on another unit of `{device}`"));
-            }
-            parts.push(progress);
-        }
-        let unserved = campaign.devices.iter().filter(|device| !lanes.keys().any(|lane| lane.is_on(device))).map(Some);
-        let any_device = (campaign.devices.is_empty() && lanes.is_empty()).then_some(None);
-        for device in unserved.chain(any_device) {
-            let past = self.ledger.lanes().filter(|lane| device.is_none_or(|device| lane.is_on(device)));
-            let furthest = past
-                .map(|lane| self.progress(campaign, measure, lane, &[]))
-                .max_by_key(|progress| (progress.measured + progress.skipped, progress.measured))
-                .unwrap_or(Progress { total: measure.order.len() as u64, ..Progress::default() });
-            if !furthest.is_finished() {
-                let place = device.map(|device| format!(" on `{device}`")).unwrap_or_default();
-                obstacles.insert(format!("no connected agent can measure {}{place}", measure.op.name));
-                obstacles.extend(misfits.iter().cloned());
-            }
-            parts.push(furthest);
-        }
-        parts
+        self.parts.push(furthest);
+        is_finished
     }
 
-    fn progress(&self, campaign: &Campaign, measure: &Measure, lane: Lane, agents: &[&Agent]) -> Progress<'_> {
-        let mut progress = Progress { total: measure.order.len() as u64, ..Progress::default() };
-        for work in measure.order.iter().map(|&(task, _)| WorkId { task, lane }) {
-            if self.ledger.units(work) >= campaign.repeats {
-                progress.measured += 1;
-            } else if let Some(reason) = self.ledger.declined(work) {
-                progress.skipped += 1;
-                progress.first_refusal.get_or_insert(reason);
-            } else if !progress.can_advance {
-                progress.can_advance = agents.iter().any(|agent| !self.ledger.measured_on(work, &agent.unit));
+    fn served(&mut self, index: usize, lane: Lane, members: Vec<Member<'_>>) {
+        let (campaign, device) = (self.campaign, members[0].1.agent.device.clone());
+        let track = self.tracks.get(campaign, index, lane, self.facts);
+        let mut progress = Progress::of(index, track);
+        let units = BTreeSet::from_iter(members.iter().map(|(_, connected)| connected.unit)).len();
+        let (mut refusal, mut hold_ups) = (None, BTreeSet::new());
+        for (agent_id, connected) in members {
+            let Ok(seat) = connected.seat(self.id, campaign, index) else { continue };
+            if seat.find(&track.open, &Region::ALL, campaign, self.facts).is_none() {
+                refusal = refusal.max(seat.refusal.clone());
+                continue;
             }
+            progress.taker.get_or_insert_with(|| (agent_id.clone(), lane));
+            match hold_up(connected, self.pauses) {
+                Some(why) => hold_ups.insert(why),
+                None => {
+                    progress.can_advance_now = true;
+                    break;
+                }
+            };
         }
-        progress
+        let is_stuck = progress.due > 0 && progress.taker.is_none();
+        let lacks_units = progress.due > 0 && progress.clean == 0 && units < campaign.repeats;
+        if lacks_units || (is_stuck && refusal.is_none()) {
+            let repeats = campaign.repeats;
+            self.obstacles.insert(format!("`repeats = {repeats}` needs an agent on another unit of `{device}`"));
+        }
+        self.obstacles.extend(refusal.filter(|_| is_stuck).map(|why| format!("what is left on `{device}` {why}")));
+        if !progress.can_advance_now {
+            self.obstacles.extend(hold_ups.iter().map(|why| format!("no agent on `{device}` can measure now: {why}")));
+        }
+        self.parts.push(progress);
     }
+}
+
+/// Resting is not one: it ends by itself, and soon.
+fn hold_up(connected: &Connected, pauses: &[Pause]) -> Option<String> {
+    covering(pauses, &connected.agent).map(ToString::to_string).or_else(|| match connected.activity.state() {
+        AgentState::Yielding => Some("GPUs are busy with other processes".to_owned()),
+        AgentState::SpoolFull => Some("spools are full".to_owned()),
+        _ => None,
+    })
 }

@@ -4,13 +4,18 @@ use std::fmt;
 use std::str::FromStr;
 
 use kernelfleet_ops::{Candidate, Op, Problem};
-use kernelfleet_proto::v1;
+use serde::{Deserialize, Serialize};
 
+use super::Pack;
 use crate::campaign::PackChoice;
 
 /// What was asked for: a problem, its candidates and the choice of packs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct TaskId(u64);
+
+/// Stands for a unit's UUID in memory.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct UnitId(u64);
 
 /// What it is measured with. A new driver or pack revision is a new lane, in which every task is due again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,7 +25,8 @@ pub(crate) struct Lane {
 }
 
 /// Kept in parts, so that a restarted coordinator can read a device's progress before any agent is back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub(crate) struct WorkId {
     pub task: TaskId,
     pub lane: Lane,
@@ -51,9 +57,15 @@ impl TaskId {
     }
 }
 
+impl UnitId {
+    pub fn new(unit: &str) -> Self {
+        Self(hash([unit]))
+    }
+}
+
 impl Lane {
-    pub fn new(device: &str, packs: &[&v1::Pack]) -> Self {
-        let software = hash_set(packs.iter().map(|pack| hash([&pack.name, &pack.revision, &pack.stack])));
+    pub fn new<'a>(device: &str, packs: impl Iterator<Item = &'a Pack>) -> Self {
+        let software = hash_set(packs.map(|Pack { space, stack }| hash([&space.pack, &space.revision, stack])));
         Self { device: hash([device]), software }
     }
 
@@ -62,9 +74,29 @@ impl Lane {
     }
 }
 
+impl fmt::Display for Lane {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}-{:016x}", self.device, self.software)
+    }
+}
+
 impl fmt::Display for WorkId {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:016x}-{:016x}-{:016x}", self.task.0, self.lane.device, self.lane.software)
+        write!(formatter, "{:016x}-{}", self.task.0, self.lane)
+    }
+}
+
+impl From<WorkId> for String {
+    fn from(work: WorkId) -> Self {
+        work.to_string()
+    }
+}
+
+impl TryFrom<String> for WorkId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse().map_err(|()| format!("`{text}` is not a work id"))
     }
 }
 

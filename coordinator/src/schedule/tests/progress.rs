@@ -1,54 +1,9 @@
-use std::time::{Duration, Instant};
-
 use kernelfleet_proto::v1::CampaignState;
-use kernelfleet_proto::{message, v1};
 
-use super::{Agent, LEASE_TIME, Scheduler, UnknownAgent, WorkId};
+use super::Fleet;
 use crate::campaign::tests::campaign;
-
-/// A scheduler with one campaign of two problems. Each agent's id is its unit.
-struct Fleet {
-    scheduler: Scheduler,
-    now: Instant,
-}
-
-impl Fleet {
-    fn new(top: &str) -> Self {
-        let mut scheduler = Scheduler::default();
-        scheduler.submit(1, campaign(top, "m = [1, 2], n = 8, k = 8").unwrap());
-        Self { scheduler, now: Instant::now() }
-    }
-
-    fn join(&mut self, unit: &str, device: &str, stack: &str, held: &[WorkId]) {
-        let pack =
-            message!(v1::Pack { name: "p".into(), revision: "r".into(), op: "matmul".into(), stack: stack.into() });
-        let (built_in_ops, campaign_ids) = Default::default();
-        let agent = Agent { device: device.into(), unit: unit.into(), packs: vec![pack], built_in_ops, campaign_ids };
-        self.scheduler.register(unit, agent, held, self.now);
-    }
-
-    /// The work, or else whether the agent is done.
-    fn lease(&mut self, unit: &str) -> Result<WorkId, bool> {
-        let offer = self.scheduler.lease(unit, self.now).unwrap();
-        offer.item.map(|item| item.id.parse().unwrap()).ok_or(offer.done)
-    }
-
-    fn measure_all(&mut self, unit: &str) -> Vec<WorkId> {
-        let all: Vec<_> = std::iter::from_fn(|| self.lease(unit).ok()).collect();
-        all.iter().for_each(|work| self.scheduler.ledger.record_measured(*work, unit));
-        all
-    }
-
-    fn wait(&mut self, time: Duration) {
-        self.now += time;
-        self.scheduler.expire(self.now);
-    }
-
-    fn status(&self) -> (CampaignState, u64, String) {
-        let status = self.scheduler.status(1).unwrap();
-        (status.state(), status.measured, status.notes.join("; "))
-    }
-}
+use crate::schedule::UnknownAgent;
+use crate::schedule::leases::LEASE_TIME;
 
 #[test]
 fn agents_share_work_and_are_done_only_once_it_is_stored() {
@@ -59,7 +14,7 @@ fn agents_share_work_and_are_done_only_once_it_is_stored() {
     let first = fleet.lease("a").unwrap();
     assert_eq!((fleet.measure_all("b").len(), fleet.lease("b")), (1, Err(false)));
     assert_eq!(fleet.status(), (CampaignState::Running, 1, String::new()));
-    fleet.scheduler.ledger.record_measured(first, "a");
+    fleet.store(first, "a");
     assert_eq!((fleet.lease("b"), fleet.status().0), (Err(true), CampaignState::Finished));
 }
 
@@ -69,12 +24,12 @@ fn a_lease_lasts_only_while_heartbeats_name_it() {
     fleet.join("a", "gpu", "s", &[]);
     let (kept, lost) = (fleet.lease("a").unwrap(), fleet.lease("a").unwrap());
     fleet.wait(LEASE_TIME / 2);
-    fleet.scheduler.heartbeat("a", &[kept], fleet.now).unwrap();
+    fleet.scheduler.heartbeat("a", &[kept], None, fleet.now).unwrap();
     fleet.wait(LEASE_TIME / 2);
     fleet.join("b", "gpu", "s", &[]);
     assert_eq!(fleet.measure_all("b"), [lost]);
     fleet.wait(LEASE_TIME / 2);
-    assert_eq!(fleet.scheduler.heartbeat("a", &[kept], fleet.now), Err(UnknownAgent));
+    assert_eq!(fleet.scheduler.heartbeat("a", &[kept], None, fleet.now), Err(UnknownAgent));
     assert_eq!(fleet.lease("b"), Ok(kept));
     fleet.scheduler.deregister("b");
     fleet.join("c", "gpu", "s", &[]);
@@ -92,10 +47,10 @@ fn a_restart_recovers_done_work_from_ids_and_leases_from_agents() {
         "a changed id would make every corpus's work due again"
     );
     let mut after = Fleet::new("");
-    after.scheduler.ledger.record_measured(work[0], "a");
+    after.store(work[0], "a");
     after.join("a", "gpu", "s", &work[1..]);
     assert_eq!(after.lease("a"), Err(false));
-    after.scheduler.ledger.record_measured(work[1], "a");
+    after.store(work[1], "a");
     after.scheduler.deregister("a");
     assert_eq!(after.status(), (CampaignState::Finished, 2, String::new()));
 }
@@ -127,10 +82,12 @@ fn work_that_no_agent_can_take_says_why() {
     for (top, why) in [
         ("devices = ['other']", "`gpu` is not among the campaign's devices"),
         ("packs = ['p@old']", "has none of the campaign's packs for matmul, only p@r"),
+        ("node_labels = { rack = 'b' }", "has no label `rack=b`"),
+        ("stacks = ['t']", "has none of the campaign's stacks, only `s`"),
     ] {
         let mut fleet = Fleet::new(top);
         fleet.join("a", "gpu", "s", &[]);
-        let (offer, (state, _, notes)) = (fleet.scheduler.lease("a", fleet.now).unwrap(), fleet.status());
+        let (offer, (state, _, notes)) = (fleet.offer("a"), fleet.status());
         assert!(offer.done && offer.notes[0].contains(why), "{offer:?}");
         assert!(state == CampaignState::Waiting && notes.contains(why), "{notes}");
     }
@@ -148,7 +105,7 @@ fn declined_work_is_skipped() {
     let mut fleet = Fleet::new("");
     fleet.join("a", "gpu", "s", &[]);
     let work = fleet.lease("a").unwrap();
-    fleet.scheduler.ledger.record_declined(work, "too odd");
+    fleet.scheduler.decline("a", work, "too odd");
     fleet.measure_all("a");
     assert_eq!((fleet.lease("a"), fleet.status()), (Err(true), (CampaignState::Finished, 1, "skipped too odd".into())));
 }
@@ -157,12 +114,46 @@ fn declined_work_is_skipped() {
 fn a_spent_budget_or_a_cancellation_ends_a_campaign() {
     let mut fleet = Fleet::new("budget = '2s'");
     fleet.join("a", "gpu", "s", &[]);
-    fleet.scheduler.ledger.record_cost("test", 1e6);
+    fleet.spend(1e6);
     assert!(fleet.lease("a").is_ok());
-    fleet.scheduler.ledger.record_cost("test", 1e6);
+    fleet.spend(1e6);
     assert_eq!((fleet.lease("a"), fleet.status().0), (Err(true), CampaignState::BudgetSpent));
     let mut fleet = Fleet::new("");
     fleet.join("a", "gpu", "s", &[]);
     fleet.scheduler.cancel(1);
     assert_eq!((fleet.lease("a"), fleet.status().0), (Err(true), CampaignState::Cancelled));
+}
+
+#[test]
+fn each_target_stack_needs_its_own_samples_even_with_no_agent_left() {
+    let mut fleet = Fleet::new("stacks = ['s', 't']\nnode_labels = { rack = 'a' }");
+    fleet.join("a", "gpu", "s", &[]);
+    fleet.measure_all("a");
+    fleet.scheduler.deregister("a");
+    let note = "no connected agent can measure matmul with the stack `t`";
+    assert_eq!(fleet.status(), (CampaignState::Waiting, 2, note.into()));
+}
+
+#[test]
+fn excluded_work_is_due_again() {
+    let mut fleet = Fleet::new("repeats = 2");
+    ["a", "b"].into_iter().for_each(|unit| fleet.join(unit, "gpu", "s", &[]));
+    let work = fleet.measure_all("a");
+    assert_eq!((fleet.lease("a"), fleet.measure_all("b").len()), (Err(true), 2));
+    fleet.scheduler.forget(&[(work[1], "a".into())]);
+    assert_eq!((fleet.lease("b"), fleet.measure_all("a")), (Err(true), vec![work[1]]));
+}
+
+#[test]
+fn a_dry_run_counts_and_leaves_no_trace() {
+    let mut fleet = Fleet::new("");
+    fleet.join("a", "gpu", "s", &[]);
+    fleet.measure_all("a");
+    let trial = campaign("devices = ['gpu', 'other']", "m = { from = 1, to = 5 }, n = 8, k = 8").unwrap();
+    let plan = fleet.scheduler.draft(trial).finish(&Default::default());
+    let status = plan.status.unwrap();
+    assert_eq!((plan.problems, status.total, status.measured, plan.unserved), (5, 10, 2, 5));
+    // For m = 3, 4 and 5, the tiles up to m.
+    assert_eq!(plan.candidates, Some(1 + 2 + 2));
+    assert_eq!((fleet.lease("a"), fleet.scheduler.statuses().len()), (Err(true), 1));
 }

@@ -1,0 +1,69 @@
+mod show;
+mod submit;
+mod watch;
+
+use kernelfleet_agent::Connection;
+use kernelfleet_proto::v1::CampaignState;
+use kernelfleet_proto::{message, v1};
+
+use crate::failure::{OrBadInput, Outcome};
+use crate::operator::Operator;
+use crate::output::{print_json, print_line};
+pub(super) use show::{describe, print_table, to_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Give a campaign file to a coordinator, or count its work
+    Submit(submit::Args),
+    /// Show each campaign's progress
+    List {
+        #[command(flatten)]
+        connection: Connection,
+        /// Print the result as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Follow a campaign to its end; fail if any of its work could not be measured
+    Watch(Chosen),
+    /// Stop handing out a campaign's work; what was measured is kept
+    Cancel(Chosen),
+}
+
+#[derive(clap::Args)]
+struct Chosen {
+    /// The campaign's number, as `campaign list` shows it
+    id: u64,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let connect = |connection: Connection| Operator::new(connection.open().or_bad_input()?);
+        match self.action {
+            Action::Submit(args) => args.run(),
+            Action::List { connection, json } => list(&connect(connection)?, json),
+            Action::Watch(Chosen { id, connection }) => watch::watch(&connect(connection)?, id, false),
+            Action::Cancel(Chosen { id, connection }) => cancel(&connect(connection)?, id),
+        }
+    }
+}
+
+fn list(operator: &Operator, json: bool) -> Outcome {
+    let campaigns = operator.call(async |it| it.list_campaigns(v1::ListCampaignsRequest::default()).await)?.campaigns;
+    Ok(if json { print_json(&Vec::from_iter(campaigns.iter().map(to_json))) } else { print_table(&campaigns) }?)
+}
+
+fn cancel(operator: &Operator, id: u64) -> Outcome {
+    operator.call(async |it| it.cancel_campaign(message!(v1::CancelCampaignRequest { id })).await)?;
+    let status = operator.call(async |it| it.get_campaign(message!(v1::GetCampaignRequest { id })).await)?.status;
+    let status = status.unwrap_or_default();
+    let remark = if status.state() == CampaignState::Finished { ", which had finished" } else { "" };
+    Ok(print_line(format!("cancelled campaign {id} ({}){remark}: {}", status.name, describe(&status)))?)
+}

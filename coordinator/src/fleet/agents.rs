@@ -1,0 +1,60 @@
+//! The calls of a registered agent, other than its reports.
+
+use std::time::Instant;
+
+use kernelfleet_proto::{message, v1};
+
+use super::{Fleet, Result, short, work_ids};
+use crate::CoordinatorError::Invalid;
+use crate::schedule::Offer;
+
+impl Fleet {
+    pub fn heartbeat(&self, request: v1::HeartbeatRequest) -> Result<v1::HeartbeatResponse> {
+        let (held, activity) = (work_ids(&request.held_work_ids), request.activity.map(shortened));
+        let pause = self.scheduler().heartbeat(&request.agent_id, &held, activity, Instant::now())?;
+        Ok(message!(v1::HeartbeatResponse { pause }))
+    }
+
+    pub fn lease_work(&self, request: v1::LeaseWorkRequest) -> Result<v1::LeaseWorkResponse> {
+        self.scheduler().heartbeat(&request.agent_id, &[], request.activity.map(shortened), Instant::now())?;
+        loop {
+            let offer = self.scheduler().lease(&request.agent_id, Instant::now())?;
+            match offer {
+                Offer::Introduce(track) => self.introduce(track),
+                Offer::Ready(offer) => {
+                    // Now, since the samples may go to a coordinator that never met this agent.
+                    self.store_spaces(|space| offer.item.iter().any(|item| item.packs.contains(&space.pack)))?;
+                    return Ok(*offer);
+                }
+            }
+        }
+    }
+
+    pub fn decline_work(&self, request: v1::DeclineWorkRequest) -> Result<v1::DeclineWorkResponse> {
+        let work = request.work_id.try_into().map_err(Invalid)?;
+        self.scheduler().decline(&request.agent_id, work, &short(&request.reason));
+        Ok(Default::default())
+    }
+
+    pub fn return_work(&self, request: v1::ReturnWorkRequest) -> Result<v1::ReturnWorkResponse> {
+        let (cause, work) = (request.cause(), request.work_id.try_into().map_err(Invalid)?);
+        self.scheduler().give_back(&request.agent_id, work, cause, &short(&request.reason))?;
+        // A failure is left to the next poll: the agent's retry would count as another death.
+        if cause == v1::ReturnCause::Fatal
+            && let Err(error) = self.record_quarantines()
+        {
+            tracing::warn!("cannot record a quarantine, and will try again: {error}");
+        }
+        Ok(Default::default())
+    }
+
+    pub fn deregister(&self, request: v1::DeregisterRequest) -> v1::DeregisterResponse {
+        self.scheduler().deregister(&request.agent_id);
+        Default::default()
+    }
+}
+
+fn shortened(mut activity: v1::Activity) -> v1::Activity {
+    activity.detail = short(&activity.detail);
+    activity
+}

@@ -1,0 +1,71 @@
+//! Takes in what an agent says of itself.
+
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use kernelfleet_ops::{Device, Op, Space};
+use kernelfleet_proto::v1;
+
+use super::{Fleet, Result, lock, model_name, work_ids};
+use crate::CoordinatorError::Invalid;
+use crate::built_in_ops::{built_in_serves, is_built_in};
+use crate::schedule::{Agent, Pack};
+
+impl Fleet {
+    pub fn register(&self, request: v1::RegisterRequest) -> Result<()> {
+        let v1::RegisterRequest { agent_id, node, unit, labels, packs, campaign_ids, .. } = request;
+        let device = Device::from(request.device.unwrap_or_default());
+        let required = [("agent_id", &agent_id), ("unit", &unit), ("device.name", &device.name)];
+        if let Some((name, _)) = required.iter().find(|(_, value)| value.is_empty()) {
+            return Err(Invalid(format!("`{name}` is empty")));
+        }
+        let ops = request.ops.into_iter().map(|op| Ok(op.try_into()?)).collect::<Result<Vec<Op>>>()?;
+        let packs = packs.into_iter().map(|pack| self.share(pack)).collect::<Result<Vec<_>>>()?;
+        if let Some(Pack { space, .. }) = packs.iter().find(|pack| !ops.iter().any(|op| op.name == pack.space.op)) {
+            return Err(Invalid(format!("pack `{}` is for `{}`, which is not in `ops`", space.pack, space.op)));
+        }
+        // A built-in op enters the corpus with its first samples, so it never displaces a user's op of its name.
+        let (built_in, own): (Vec<_>, Vec<_>) = ops.into_iter().partition(is_built_in);
+        let (built_in_ops, known) =
+            (Vec::from_iter(built_in.into_iter().map(|op| op.name)), lock(&self.catalog).clone());
+        own.iter().filter(|op| known.ops.get(&op.name) != Some(op)).try_for_each(|op| self.corpus.register_op(op))?;
+        self.corpus.register_reported_device(&device)?;
+        let catalog = self.read_catalog()?;
+        for Pack { space, .. } in packs.iter().filter(|pack| !catalog.spaces.contains(&pack.space)) {
+            if !built_in_ops.contains(&space.op) || catalog.ops.get(&space.op).is_some_and(built_in_serves) {
+                self.corpus.register_space(space)?;
+            } else {
+                let mut unused = lock(&self.unused_spaces);
+                unused.retain(|known| !Arc::ptr_eq(known, space));
+                unused.push(space.clone());
+            }
+        }
+        // A campaign that another coordinator has just accepted must not look finished to this agent.
+        self.read_campaigns()?;
+        tracing::info!("an agent on {node:?} registered {:?}, unit {unit:?}", model_name(&device.name, &catalog));
+        let device = model_name(&device.name, &catalog);
+        let agent = Agent { node, device, unit, labels, packs, built_in_ops, campaign_ids };
+        self.scheduler().register(&agent_id, agent, &work_ids(&request.held_work_ids), Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn store_spaces(&self, is_used: impl Fn(&Space) -> bool) -> Result<()> {
+        let used: Vec<_> = lock(&self.unused_spaces).iter().filter(|space| is_used(space)).cloned().collect();
+        used.iter().try_for_each(|space| self.corpus.register_space(space))?;
+        lock(&self.unused_spaces).retain(|space| !used.contains(space));
+        Ok(())
+    }
+
+    /// A thousand like agents keep one copy of each pack's description.
+    fn share(&self, mut pack: v1::Pack) -> Result<Pack> {
+        let (stack, space) = (std::mem::take(&mut pack.stack), Space::try_from(pack)?);
+        let mut shared = lock(&self.shared_spaces);
+        shared.retain(|known| known.strong_count() > 0);
+        let space = shared.iter().filter_map(Weak::upgrade).find(|known| **known == space).unwrap_or_else(|| {
+            let space = Arc::new(space);
+            shared.push(Arc::downgrade(&space));
+            space
+        });
+        Ok(Pack { space, stack })
+    }
+}
