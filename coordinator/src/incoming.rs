@@ -21,6 +21,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// The kernel then probes a silent peer, including one that died before it spoke HTTP/2.
 const TCP_KEEPALIVE: Duration = Duration::from_secs(60);
+/// A whole fleet connects at once after a restart, and a queue of the default length then resets some connections.
+const BACKLOG: i32 = 4096;
 
 pub(crate) struct Incoming {
     listener: TcpListener,
@@ -30,6 +32,8 @@ pub(crate) struct Incoming {
 
 impl Incoming {
     pub fn new(listener: TcpListener, metrics: Arc<Metrics>) -> Self {
+        // Listening again only changes the backlog. If that fails, the default one serves.
+        let _ = socket2::SockRef::from(&listener).listen(BACKLOG);
         Self { listener, metrics, throttle: Throttle::default() }
     }
 

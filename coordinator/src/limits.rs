@@ -33,20 +33,16 @@ pub(crate) fn count_samples(batch: &[u8]) -> Result<usize, Status> {
     }
 }
 
-pub(crate) fn check_batch(batch: &v1::ReportBatchRequest) -> Result<(), CoordinatorError> {
-    batch.samples.iter().zip(1..).try_for_each(|(sample, number)| {
-        check_sample(sample)
-            .map_err(|cause| CoordinatorError::Invalid(format!("invalid batch: sample {number}: {cause}")))
-    })
+pub(crate) fn check_sample_size(bytes: usize) -> Result<(), String> {
+    check_bytes("sample", bytes, MAX_SAMPLE_BYTES)
 }
 
-fn check_sample(sample: &v1::Sample) -> Result<(), String> {
+pub(crate) fn check_sample(sample: &v1::Sample) -> Result<(), String> {
     let candidate = sample.candidate.as_ref().map_or("", |candidate| &candidate.name);
     let names = [("node", &sample.node), ("unit", &sample.unit), ("device", &sample.device)];
     let texts = [("stack", &*sample.stack), ("campaign", &sample.campaign), ("candidate.name", candidate)];
     names.iter().try_for_each(|(field, name)| check_bytes(field, name.len(), MAX_NAME_BYTES))?;
-    texts.iter().try_for_each(|(field, text)| check_bytes(field, text.len(), MAX_TEXT_BYTES))?;
-    check_bytes("sample", sample.encoded_len(), MAX_SAMPLE_BYTES)
+    texts.iter().try_for_each(|(field, text)| check_bytes(field, text.len(), MAX_TEXT_BYTES))
 }
 
 pub(crate) fn check_registration(request: &v1::RegisterRequest) -> Result<(), CoordinatorError> {

@@ -42,7 +42,7 @@ fn share_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointers, and may be called at any time.
     unsafe {
-        const ARENAS: libc::c_int = 2;
+        const ARENAS: libc::c_int = 8;
         libc::mallopt(libc::M_ARENA_MAX, ARENAS);
     }
 }

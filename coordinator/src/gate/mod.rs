@@ -22,6 +22,7 @@ use tonic::{Code, Status};
 
 pub(crate) use lane::Kind;
 use lane::Lane;
+use receive::{Received, receive};
 
 use crate::metrics::Metrics;
 use crate::security::{Role, Security};
@@ -103,9 +104,12 @@ impl Gate {
         let (mut parts, body) = request.into_parts();
         let authorization = parts.headers.remove(AUTHORIZATION);
         self.security.admit(method.role, authorization.as_ref().map(|header| header.as_bytes()))?;
-        let (body, ticket) = receive::receive(method.kind, &self.lanes[method.kind as usize], body).await?;
+        let Received { body, batch, ticket } = receive(method.kind, &self.lanes[method.kind as usize], body).await?;
         // The handler keeps it until its work is over, even if the caller hangs up.
         parts.extensions.insert(Arc::new(ticket));
+        if let Some(batch) = batch {
+            parts.extensions.insert(batch);
+        }
         Ok(Request::from_parts(parts, body))
     }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use axum::body::{Body, BodyDataStream};
+use axum::body::{Body, BodyDataStream, Bytes};
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
 use tonic::Status;
 
 use super::lane::{Kind, Lane, Ticket};
 use crate::limits;
+use crate::received::EncodedBatch;
 
 /// gRPC's framing: a flag for compression, then the length.
 const PREFIX_BYTES: usize = 5;
@@ -21,7 +22,14 @@ const MEMORY_PER_BYTE: usize = 4;
 /// However small on the wire, a decoded sample is a large struct with three maps, and then a Parquet row.
 const MEMORY_PER_SAMPLE: usize = 3 << 10;
 
-pub(super) async fn receive(kind: Kind, lane: &Lane, body: Body) -> Result<(Body, Ticket), Status> {
+pub(super) struct Received {
+    pub body: Body,
+    /// For the handler to decode. tonic, which would do so on an async thread, then gets an empty message.
+    pub batch: Option<EncodedBatch>,
+    pub ticket: Ticket,
+}
+
+pub(super) async fn receive(kind: Kind, lane: &Lane, body: Body) -> Result<Received, Status> {
     let mut ticket = lane.enter()?;
     let (mut stream, mut frame) = (body.into_data_stream(), Vec::new());
     fill(&mut frame, PREFIX_BYTES, &mut stream).await?;
@@ -37,7 +45,11 @@ pub(super) async fn receive(kind: Kind, lane: &Lane, body: Body) -> Result<(Body
     let is_plain_batch = kind == Kind::Batch && frame[0] == 0;
     let samples = if is_plain_batch { limits::count_samples(&frame[PREFIX_BYTES..])? } else { 0 };
     lane.wait_to_decode(&mut ticket, length * MEMORY_PER_BYTE + samples * MEMORY_PER_SAMPLE).await?;
-    Ok((frame.into(), ticket))
+    if !is_plain_batch {
+        return Ok(Received { body: frame.into(), batch: None, ticket });
+    }
+    let batch = Some(EncodedBatch(Bytes::from(frame).slice(PREFIX_BYTES..)));
+    Ok(Received { body: vec![0; PREFIX_BYTES].into(), batch, ticket })
 }
 
 async fn fill(frame: &mut Vec<u8>, length: usize, stream: &mut BodyDataStream) -> Result<(), Status> {
