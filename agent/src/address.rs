@@ -1,13 +1,8 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
-use std::time::Duration;
 
-use tonic::transport::{Channel, Endpoint};
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// Ample for storing the largest batch. Without it, a coordinator whose machine vanished would be awaited for ever.
-const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+use tonic::transport::Endpoint;
 
 /// Where a coordinator listens: `https://HOST:PORT`, `http://HOST:PORT`, or just `HOST:PORT`.
 #[derive(Clone, Debug)]
@@ -29,20 +24,6 @@ impl CoordinatorUrl {
 
     pub(crate) fn is_loopback(&self) -> bool {
         self.host() == "localhost" || self.host().parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
-    }
-
-    /// Connects at the first call, and again whenever the connection is lost. Needs a tokio runtime.
-    pub fn channel(&self) -> Channel {
-        let endpoint = self.0.clone().connect_timeout(CONNECT_TIMEOUT).timeout(CALL_TIMEOUT);
-        endpoint.http2_keep_alive_interval(CALL_TIMEOUT).connect_lazy()
-    }
-
-    /// Says why a call failed. tonic keeps the useful part, such as "Connection refused", in the deepest source.
-    pub fn explain(&self, status: &tonic::Status) -> String {
-        match std::iter::successors(std::error::Error::source(status), |error| error.source()).last() {
-            Some(cause) => format!("cannot reach the coordinator at {self}: {cause}"),
-            None => format!("the coordinator at {self} answered {:?}: {}", status.code(), status.message()),
-        }
     }
 }
 
