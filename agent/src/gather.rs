@@ -1,5 +1,6 @@
 //! Gathers samples into batches, since each batch becomes a Parquet file.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use kernelfleet_proto::{MAX_MESSAGE_BYTES, v1};
@@ -27,6 +28,10 @@ impl Gathered {
 
     pub fn is_empty(&self) -> bool {
         self.samples.is_empty()
+    }
+
+    pub fn work_ids(&self) -> BTreeSet<&str> {
+        self.samples.iter().map(|sample| sample.work_id.as_str()).collect()
     }
 
     pub fn is_due(&self, now: Instant) -> bool {

@@ -102,6 +102,14 @@ impl Link {
         self.shared().held.contains(work_id)
     }
 
+    /// Stops renewing every other lease, and returns their work.
+    pub fn hold_only(&self, work_ids: &BTreeSet<&str>) -> BTreeSet<String> {
+        let held = &mut self.shared().held;
+        let (kept, dropped) = std::mem::take(held).into_iter().partition(|id| work_ids.contains(id.as_str()));
+        *held = kept;
+        dropped
+    }
+
     pub async fn register(&self) -> Result<(), Status> {
         let _turn = self.registering.lock().await;
         let mut request = self.shared().registration.clone();

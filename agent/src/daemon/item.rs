@@ -62,6 +62,18 @@ impl Daemon<'_> {
                 self.manners.yield_for(error.to_string());
                 (ReturnCause::Fatal, error.to_string())
             }
+            // These are this node's troubles, and a decline would speak for every node of the model.
+            Ok(Err(error @ (BenchError::CommandDown { .. } | BenchError::UnusablePack { .. }))) => {
+                if !self.rules.is_daemon {
+                    return Err(error.into());
+                }
+                if let BenchError::UnusablePack { .. } = error {
+                    self.agent.bench.forget_commands();
+                    self.prepared = false;
+                }
+                self.manners.yield_for(error.to_string());
+                (ReturnCause::Interrupted, error.to_string())
+            }
             Ok(Err(error)) if error.is_bad_input() => return self.decline(work_id, format!("{problem}: {error}")),
             Ok(Err(error)) => return Err(error.into()),
             Err(Interruption::Stopped) => return Err(Break::Done),

@@ -162,6 +162,10 @@ impl Daemon<'_> {
         if self.agent.spool.waiting() > 0 {
             let waiting = Waiting { runtime: self.runtime, stop: self.stop, manners: &self.manners };
             waiting.on(self.agent.bench, deliver(self.agent.spool, &self.link))?;
+            // The spool is empty and nothing is under way, so any other work was in a file that is torn or gone.
+            for work_id in self.link.hold_only(&self.gathered.work_ids()) {
+                self.give_back(work_id, ReturnCause::Interrupted, "its samples were lost from the spool".to_owned())?;
+            }
         }
         match self.hindrance() {
             Some(hindrance) => self.wait_out(hindrance),

@@ -100,6 +100,12 @@ impl Bench {
         Ok(())
     }
 
+    /// Ends the commands and takes their packs out of the inventory, so that they can be greeted afresh.
+    pub(crate) fn forget_commands(&mut self) {
+        self.station.runners.clear();
+        self.inventory = Inventory::of(&self.station, &self.packs);
+    }
+
     /// Whether the inventory has every pack.
     pub(crate) fn has_greeted(&self) -> bool {
         self.inventory.packs.len() == self.packs.len()

@@ -25,6 +25,9 @@ pub enum BenchError {
     Occupied(String),
     #[error("the worker was lost, and the GPU would not open again: {0}")]
     Wedged(String),
+    /// The node is to blame, since the command has run here before.
+    #[error("the command of {pack} would not start again: {cause}")]
+    CommandDown { pack: String, cause: String },
     #[error("the buffers need {needed} bytes, and --max-memory allows {allowed}")]
     BeyondMemoryCap { needed: u64, allowed: u64 },
     #[error("cannot start the measuring process {}: {cause}", program.display())]

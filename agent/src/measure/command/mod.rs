@@ -163,9 +163,15 @@ impl Runner {
     fn running(&mut self, cancel: &AtomicBool) -> Result<&mut Running, Stop> {
         let running = match self.running.take() {
             Some(running) => running,
-            None => match self.starter.start(cancel)? {
-                (session, provenance) if provenance == self.provenance => Running::new(session),
-                _ => {
+            None => match self.starter.start(cancel) {
+                Ok((session, provenance)) if provenance == self.provenance => Running::new(session),
+                // No candidate has run, so this must not become a sample.
+                Err(Stop::Fault(Fault { detail: cause, .. })) => {
+                    let pack = self.starter.pack.name().to_owned();
+                    return Err(Stop::Broken(BenchError::CommandDown { pack, cause }));
+                }
+                Err(stop) => return Err(stop),
+                Ok(_) => {
                     let cause = "the command's stack or method has changed since the agent started".to_owned();
                     return Err(Stop::Broken(self.starter.unusable(cause)));
                 }
