@@ -10,7 +10,8 @@ use super::ranks::Region;
 use super::share::{Notice, Share};
 use super::track::Track;
 use super::work_id::Lane;
-use super::{Scheduler, Submitted, UnknownAgent};
+use super::{Scheduler, Submitted, UnknownAgent, WorkId};
+use crate::campaign::{Campaign, Measure};
 
 /// One measure of one campaign in one lane: what coordinators divide between them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,11 +39,13 @@ impl Scheduler {
         (connected.last_seen, connected.under_way) = (now, None);
         let (unit, pause) = (connected.unit, covering(&self.pauses, &connected.agent));
         let (mut done, mut notes) = (true, Vec::from_iter(pause.map(ToString::to_string)));
+        let mut left_to_peers: Vec<(&Campaign, &Measure, Lane)> = Vec::new();
         for (&campaign_id, submitted) in &mut self.campaigns {
             if submitted.is_stopped(&facts.ledger) || !connected.agent.follows(campaign_id) {
                 continue;
             }
             let Submitted { campaign, tracks, .. } = submitted;
+            let campaign = &*campaign;
             for (index, measure) in campaign.measures.iter().enumerate() {
                 let seat = match connected.seat(campaign_id, campaign, index) {
                     Ok(seat) => seat,
@@ -54,7 +57,13 @@ impl Scheduler {
                 };
                 let Track { open, free, share, .. } = tracks.get(campaign, index, seat.lane, facts);
                 done &= seat.find(open, &Region::ALL, campaign, facts).is_none();
-                if pause.is_some() || seat.find_free(free, Region::ALL, campaign, facts, &|_| false).is_none() {
+                // Campaigns can overlap, and what one leaves to another coordinator must not go out through the next.
+                let is_withheld = |work: WorkId| {
+                    left_to_peers.iter().any(|(earlier, measure, lane)| {
+                        *lane == work.lane && measure.rank(work.task).is_some() && facts.judge(earlier, work).1 > 0
+                    })
+                };
+                if pause.is_some() || seat.find_free(free, Region::ALL, campaign, facts, &is_withheld).is_none() {
                     continue;
                 }
                 let share = share.get_or_insert_with(|| Share::new(fastrand::u64(..), now));
@@ -65,17 +74,19 @@ impl Scheduler {
                 // What this unit has died on comes last, or a few unrelated kills would all be blamed on one item.
                 let is_suspect = |work| self.strikes.get(&work).is_some_and(|all| all.iter().any(|it| it.unit == unit));
                 let mut find = |region: Region| {
-                    let innocent = seat.find_free(free, region.clone(), campaign, facts, &is_suspect);
-                    innocent.or_else(|| seat.find_free(free, region, campaign, facts, &|_| false))
+                    let avoid = |work| is_suspect(work) || is_withheld(work);
+                    let innocent = seat.find_free(free, region.clone(), campaign, facts, &avoid);
+                    innocent.or_else(|| seat.find_free(free, region, campaign, facts, &is_withheld))
                 };
                 let own = find(share.own_region());
                 share.has_run_out |= own.is_none();
                 let Some(rank) = own.or_else(|| share.spare_regions(now).into_iter().find_map(find)) else {
                     notes.push(format!("campaign `{}`: another coordinator is handing out the rest", campaign.name));
+                    left_to_peers.push((campaign, measure, seat.lane));
                     continue;
                 };
-                share.record_lease(now);
                 let work = seat.work(campaign, rank);
+                share.record_lease(work, now);
                 let item = message!(v1::WorkItem {
                     id: work.to_string(),
                     campaign: campaign.name.clone(),

@@ -34,6 +34,8 @@ impl Scheduler {
         let connected = self.agents.get(agent_id).ok_or(UnknownAgent)?;
         let (unit, device) = (connected.unit, connected.agent.device.clone());
         self.end_lease(agent_id, work);
+        let tracks = self.campaigns.values_mut().flat_map(|submitted| submitted.tracks.0.values_mut());
+        tracks.filter_map(|track| track.share.as_mut()).for_each(|share| share.record_return(work));
         if cause == ReturnCause::OverCap {
             self.keep_from(agent_id, work, &format!("is over the caps of every node that is left to try: {reason}"));
         } else if cause == ReturnCause::Fatal {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use super::WorkId;
 use super::ranks::{Ranks, Region};
 
 /// Four polls: a live coordinator needs one to see a question. This is how long a restart can hold up the last items.
@@ -48,7 +49,7 @@ pub(super) struct Share {
     last_asked: Option<Instant>,
     started: Instant,
     /// When we lent items, over the last [`RESERVE_TIME`].
-    lent: VecDeque<Instant>,
+    lent: VecDeque<(Instant, WorkId)>,
 }
 
 struct Member {
@@ -107,9 +108,14 @@ impl Share {
         (asks || self.owes_answer).then(|| Notice { member: self.member, asks, spare: self.spare(free, now) })
     }
 
-    pub fn record_lease(&mut self, now: Instant) {
-        self.lent.drain(..self.lent.partition_point(|lent| *lent + RESERVE_TIME <= now));
-        self.lent.push_back(now);
+    pub fn record_lease(&mut self, work: WorkId, now: Instant) {
+        self.lent.drain(..self.lent.partition_point(|(lent, _)| *lent + RESERVE_TIME <= now));
+        self.lent.push_back((now, work));
+    }
+
+    /// An item that came back is no sign of our pace, and must not keep others from our stripe.
+    pub fn record_return(&mut self, work: WorkId) {
+        self.lent.retain(|(_, lent)| *lent != work);
     }
 
     /// For a coordinator on its own, everything in order.
@@ -133,7 +139,7 @@ impl Share {
     }
 
     fn spare(&self, free: &Ranks, now: Instant) -> Range<usize> {
-        let recent = self.lent.iter().filter(|lent| **lent + RESERVE_TIME > now).count();
+        let recent = self.lent.iter().filter(|(lent, _)| *lent + RESERVE_TIME > now).count();
         let watched = (now - self.started).clamp(Duration::from_secs(1), RESERVE_TIME);
         let reserve = (recent as f64 * RESERVE_TIME.div_duration_f64(watched)).ceil() as usize;
         let region = self.own_region();

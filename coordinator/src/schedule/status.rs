@@ -98,7 +98,12 @@ impl Scheduler {
         let (measured, skipped) = (sum(|part| part.clean) + flagged, sum(|part| part.declined) + quarantined);
         let is_live = matches!(state, CampaignState::Running | CampaignState::Waiting);
         let refusals = parts.iter().filter_map(|part| Some(format!("skipped {}", part.first_refusal.as_ref()?)));
-        let notes = warnings(flagged, quarantined).chain(obstacles.into_iter().chain(misfits).filter(|_| is_live));
+        let spent = (state == CampaignState::BudgetSpent).then(|| {
+            let name = &campaign.name;
+            format!("campaigns named `{name}` have spent the budget: to go on, submit under a new name, or raise it")
+        });
+        let hindrances = obstacles.into_iter().chain(misfits).filter(|_| is_live);
+        let notes = spent.into_iter().chain(warnings(flagged, quarantined)).chain(hindrances);
         let status = message!(v1::CampaignStatus {
             id,
             name: campaign.name.clone(),
@@ -219,7 +224,7 @@ impl Survey<'_> {
 /// Resting is not one: it ends by itself, and soon.
 fn hold_up(connected: &Connected, pauses: &[Pause]) -> Option<String> {
     covering(pauses, &connected.agent).map(ToString::to_string).or_else(|| match connected.activity.state() {
-        AgentState::Yielding => Some("GPUs are busy with other processes".to_owned()),
+        AgentState::Yielding => Some("GPUs are busy with other processes, or a command fails".to_owned()),
         AgentState::SpoolFull => Some("spools are full".to_owned()),
         _ => None,
     })

@@ -118,6 +118,7 @@ fn a_spent_budget_or_a_cancellation_ends_a_campaign() {
     assert!(fleet.lease("a").is_ok());
     fleet.spend(1e6);
     assert_eq!((fleet.lease("a"), fleet.status().0), (Err(true), CampaignState::BudgetSpent));
+    assert!(fleet.status().2.starts_with("campaigns named `test` have spent the budget"));
     let mut fleet = Fleet::new("");
     fleet.join("a", "gpu", "s", &[]);
     fleet.scheduler.cancel(1);

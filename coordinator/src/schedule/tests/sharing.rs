@@ -1,6 +1,9 @@
 //! Several schedulers on a simulated corpus, with an agent's gathering and a coordinator's polling as delays.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
+
+use kernelfleet_proto::v1::ReturnCause;
 
 use super::Fleet;
 use crate::campaign::tests::campaign;
@@ -12,7 +15,8 @@ const TICK: Duration = Duration::from_millis(100);
 const GATHER_TICKS: usize = 30;
 const POLL_TICKS: usize = 20;
 
-fn exchange(fleet: &mut Fleet, track: TrackId, log: &mut Vec<Notice>) {
+fn exchange(fleet: &mut Fleet, track: TrackId, logs: &mut HashMap<String, Vec<Notice>>) {
+    let log = logs.entry(track.log_name()).or_default();
     let mut read = |log: &[Notice]| {
         let from = fleet.scheduler.next_notice(track)?;
         fleet.scheduler.hear(track, from, log[from as usize..].iter().cloned().map(Some).collect(), fleet.now)
@@ -23,12 +27,21 @@ fn exchange(fleet: &mut Fleet, track: TrackId, log: &mut Vec<Notice>) {
     }
 }
 
-/// Each coordinator has a first and a last tick, and items a tick. Returns each stored `m`, and the ticks taken.
+/// A speed: its agent asks for an item every [`HINDERED_TICKS`], and gives it back.
+const HINDERED: usize = 0;
+const HINDERED_TICKS: usize = 50;
+
 fn simulate(coordinators: &[(usize, usize, usize)]) -> (Vec<usize>, usize) {
-    let (start, mut log, mut corpus) = (Instant::now(), Vec::new(), Vec::<(WorkId, usize)>::new());
+    simulate_copies(1, coordinators)
+}
+
+/// Each coordinator has a first and a last tick, and items a tick. Returns each stored `m`, and the ticks taken.
+fn simulate_copies(submissions: u64, coordinators: &[(usize, usize, usize)]) -> (Vec<usize>, usize) {
+    let (start, mut log, mut corpus) = (Instant::now(), HashMap::new(), Vec::<(WorkId, usize)>::new());
     let nodes = coordinators.iter().map(|_| {
         let mut fleet = Fleet { scheduler: Scheduler::default(), now: start };
-        fleet.scheduler.submit(1, campaign("", &format!("m = {{ from = 1, to = {ITEMS} }}, n = 8, k = 8")).unwrap());
+        let grid = format!("m = {{ from = 1, to = {ITEMS} }}, n = 8, k = 8");
+        (1..=submissions).for_each(|id| fleet.scheduler.submit(id, campaign("", &grid).unwrap()));
         fleet.join("a", "gpu", "s", &[]);
         (fleet, Vec::new(), 0)
     });
@@ -50,12 +63,17 @@ fn simulate(coordinators: &[(usize, usize, usize)]) -> (Vec<usize>, usize) {
                 corpus[std::mem::replace(read, corpus.len())..].iter().for_each(|(work, _)| fleet.store(*work, "a"));
                 fleet.scheduler.shared_tracks(fleet.now).into_iter().for_each(|track| exchange(fleet, track, &mut log));
             }
-            for _ in 0..speed {
+            for _ in 0..speed.max(usize::from(tick % HINDERED_TICKS == 1)) {
                 match fleet.scheduler.lease("a", fleet.now).unwrap() {
                     Offer::Introduce(track) => {
                         exchange(fleet, track, &mut log);
                         fleet.scheduler.mark_introduced(track);
                         are_done = false;
+                    }
+                    Offer::Ready(offer) if speed == HINDERED => {
+                        if let Some(work) = offer.item.map(|item| item.id.parse().unwrap()) {
+                            fleet.scheduler.give_back("a", work, ReturnCause::Interrupted, "").unwrap();
+                        }
                     }
                     Offer::Ready(offer) => {
                         are_done &= offer.done;
@@ -103,4 +121,15 @@ fn a_fast_coordinator_helps_a_slow_one_and_a_restart_costs_one_wait() {
     assert!(helped < ITEMS / 2 * 3 / 4, "{helped}");
     let (_, restarted) = simulate(&[(0, 40, 20), (40, usize::MAX, 20)]);
     assert!(TICK * restarted as u32 <= 3 * ANSWER_TIME, "{restarted}");
+}
+
+#[test]
+fn an_agent_that_gives_everything_back_reserves_nothing() {
+    assert_eq!(simulate(&[(0, usize::MAX, HINDERED), (80, usize::MAX, 5)]).0.len(), ITEMS);
+}
+
+#[test]
+fn a_campaign_that_is_submitted_twice_is_shared_like_one() {
+    let coordinators = [(0, usize::MAX, 1), (0, usize::MAX, 3)];
+    assert_eq!(simulate_copies(2, &coordinators).0.len(), simulate(&coordinators).0.len());
 }
