@@ -92,12 +92,25 @@ impl Corpus {
             writer.finish(Some(digest))
         })?;
         if stored == Stored::Already {
-            let found = BatchFile::open(&*self.store, id, &key)?.digest().to_owned();
+            let found = self.digest_of_sound(id, &key).map_err(|error| match error {
+                // Sending it again cannot help, and the sender must keep what may be the only good copy.
+                CorpusError::Damaged { .. } => {
+                    CorpusError::Invalid { what: format!("batch {id}"), cause: format!("its id is taken, and {error}") }
+                }
+                other => other,
+            })?;
             if found != digest {
                 return Err(CorpusError::Conflict { batch: id.to_string(), stored: found, offered: digest.to_owned() });
             }
         }
         Ok(stored)
+    }
+
+    fn digest_of_sound(&self, id: &BatchId, key: &str) -> Result<String, CorpusError> {
+        let file = BatchFile::open(&*self.store, id, key)?;
+        let digest = file.digest().to_owned();
+        file.scan(None, &mut |_, _| {})?;
+        Ok(digest)
     }
 
     /// Durably adds a record to a log, and returns its number. Numbers start at 0 and have no gaps.

@@ -94,6 +94,12 @@ impl Criteria {
         }
         self.batch_id.iter().try_for_each(|id| BatchId::parse(id).map(drop))
     }
+
+    /// Whether an exclusion that is made at this time applies. Later samples are spared, so that the work can be done
+    /// again. A batch gains none, so naming it also reaches those whose clock was ahead.
+    fn reaches(&self, made_at_us: i64, sample: &Sample) -> bool {
+        !self.batch_id.is_empty() || sample.measured_at_us.is_none_or(|at| at < made_at_us)
+    }
 }
 
 impl Exclusions {
@@ -106,14 +112,7 @@ impl Exclusions {
     }
 
     pub(crate) fn hide(&self, batch: &BatchId, sample: &Sample) -> bool {
-        self.in_force().any(|exclusion| exclusion.criteria.matches(batch, sample))
-    }
-
-    /// Whether the sample no longer counts as work done. One measured after its exclusion was made still counts:
-    /// otherwise an excluded unit would measure the same work for ever.
-    pub(crate) fn void(&self, batch: &BatchId, sample: &Sample) -> bool {
-        let came_later = |exclusion: &&Exclusion| sample.measured_at_us.is_none_or(|at| at < exclusion.created_at_us);
-        self.in_force().filter(came_later).any(|exclusion| exclusion.criteria.matches(batch, sample))
+        self.in_force().any(|it| it.criteria.reaches(it.created_at_us, sample) && it.criteria.matches(batch, sample))
     }
 
     pub(crate) fn cover(&self, batch: &BatchId) -> bool {
@@ -151,7 +150,7 @@ impl Corpus {
         mut visit: impl FnMut(Sample, bool),
     ) -> Result<Vec<BatchId>, CorpusError> {
         criteria.check()?;
-        let (exclusions, mut damaged) = (self.exclusions()?, Vec::new());
+        let (exclusions, mut damaged, now_us) = (self.exclusions()?, Vec::new(), now_us());
         let mut on_damage = |id: &BatchId, error| {
             if criteria.covers(id) {
                 damaged.push(id.clone());
@@ -161,7 +160,7 @@ impl Corpus {
             Ok(())
         };
         self.walk(None, &mut on_damage, &mut |id, sample| {
-            if criteria.matches(id, &sample) {
+            if criteria.reaches(now_us, &sample) && criteria.matches(id, &sample) {
                 let is_excluded = exclusions.hide(id, &sample);
                 visit(sample, is_excluded);
             }
@@ -169,14 +168,18 @@ impl Corpus {
         Ok(damaged)
     }
 
-    /// Durably hides what matches, now or later, and returns the exclusion's id.
-    /// Where one with the same criteria is in force, that is the id, so that one undo is enough.
+    /// Durably hides what matches and has been measured by now, and returns the exclusion's id.
+    /// Where one with the same criteria hides it all already, that is the id, so that one undo is enough.
     pub fn exclude(&self, criteria: &Criteria, reason: &str) -> Result<(u64, Stored), CorpusError> {
         criteria.check()?;
         loop {
             let known = self.exclusions()?;
-            if let Some(same) = known.in_force().find(|old| old.criteria == *criteria) {
-                return Ok((same.id, Stored::Already));
+            if let Some(same) = known.in_force().filter(|old| old.criteria == *criteria).last() {
+                let mut is_enough = true;
+                self.preview_exclusion(criteria, |it, _| is_enough &= criteria.reaches(same.created_at_us, &it))?;
+                if is_enough {
+                    return Ok((same.id, Stored::Already));
+                }
             }
             if self.append_exclusion(&known, reason, Some(criteria.clone()), None)? == Stored::New {
                 return Ok((known.records + 1, Stored::New));
@@ -206,11 +209,14 @@ impl Corpus {
         criteria: Option<Criteria>,
         undoes: Option<u64>,
     ) -> Result<Stored, CorpusError> {
-        let created_at_us = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64);
-        let (id, reason) = (known.records + 1, reason.to_owned());
+        let (id, created_at_us, reason) = (known.records + 1, now_us(), reason.to_owned());
         let record = Record { format_version: FORMAT_VERSION, id, created_at_us, reason, criteria, undoes };
         self.store.create(&Log::exclusions().record(known.records), &mut |out| Ok(serde_json::to_writer(out, &record)?))
     }
+}
+
+fn now_us() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_micros() as i64)
 }
 
 fn invalid(cause: String) -> CorpusError {

@@ -181,7 +181,7 @@ impl Corpus {
     ) -> Result<(), CorpusError> {
         let (only, mut gate) = (columns(&[exclusions]), BatchGate::default());
         let mut visit = |id: &BatchId, sample: Sample| {
-            if gate.admits(id, || cursor.claim(id)) && !sample.work_id.is_empty() && !exclusions.void(id, &sample) {
+            if gate.admits(id, || cursor.claim(id)) && !sample.work_id.is_empty() && !exclusions.hide(id, &sample) {
                 report(Progress::Done(sample.into()));
             }
         };
@@ -206,7 +206,7 @@ impl Corpus {
     ) -> Result<(), CorpusError> {
         let (only, mut undone) = (columns(&[old, new]), BTreeSet::new());
         self.walk(Some(&only), &mut |_, _| Ok(()), &mut |id, sample| {
-            match (old.void(id, &sample), new.void(id, &sample)) {
+            match (old.hide(id, &sample), new.hide(id, &sample)) {
                 _ if sample.work_id.is_empty() => {}
                 (false, true) => drop(undone.insert((sample.work_id, sample.unit))),
                 // Without its cost, which may have been counted before it was excluded.
@@ -216,7 +216,7 @@ impl Corpus {
         })?;
         if !undone.is_empty() {
             self.walk(Some(&only), &mut |_, _| Ok(()), &mut |id, sample| {
-                if !new.void(id, &sample) {
+                if !new.hide(id, &sample) {
                     undone.remove(&(sample.work_id, sample.unit));
                 }
             })?;

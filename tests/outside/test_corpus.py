@@ -80,6 +80,7 @@ def test_a_batch_has_the_released_columns(samples, repository):
 
 def test_the_manuals_query_honours_exclusions(kernelfleet, repository, tmp_path, monkeypatch):
     rows = [f"g,{n},8,1,u{n % 3},n{n % 2},2026-01-{n:02}\n" for n in range(1, 13)] + ["g,13,8,1,u1,n1,\n"]
+    rows += ["g,14,8,1,u0,n0,2200-01-01\n", "g,15,8,1,u0,n0,\n"]
     (tmp_path / "table.csv").write_text("device,tokens,hidden,time_us,unit,node,measured_at\n" + "".join(rows))
     kernelfleet("import", "table.csv", "--corpus", "corpus", "--op", "rms_norm")
     for options in ["--unit u0 --node n0", "--op rms_norm", "--undo 2", "--since 2026-01-03 --until 2026-01-05"]:
@@ -89,7 +90,7 @@ def test_the_manuals_query_honours_exclusions(kernelfleet, repository, tmp_path,
     database.sql(re.search(r"```sql\n(CREATE VIEW.*?)```", (repository / "docs/corpus.md").read_text(), re.DOTALL)[1])
     by_sql = database.sql("SELECT (dims->>'tokens')::INT FROM samples ORDER BY 1").fetchall()
     exported = json.loads(kernelfleet("corpus", "export", "--corpus", "corpus", "--op", "rms_norm", "--json").stdout)
-    assert [tokens for (tokens,) in by_sql] == [row["tokens"] for row in exported] == [1, 2, 5, 7, 8, 9, 10, 11, 13]
+    assert [tokens for (tokens,) in by_sql] == [row["tokens"] for row in exported] == [1, 2, 5, 7, 8, 9, 10, 11, 13, 14]
 
 
 def test_a_write_that_the_disk_cuts_short_names_the_cause_and_leaves_nothing(kernelfleet, bin_dir, tmp_path):

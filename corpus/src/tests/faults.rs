@@ -72,6 +72,20 @@ fn no_flipped_bit_changes_a_sample_unnoticed() {
 }
 
 #[test]
+fn a_resend_over_a_damaged_file_is_refused_for_good() {
+    let (folder, corpus) = corpus();
+    let send = || corpus.put_batch(&id("a"), "digest", &[sample(1)]);
+    send().unwrap();
+    let mut bad_pages = fs::read(path(&folder, "a")).unwrap();
+    bad_pages[4..200].fill(0xff);
+    for bytes in [&b""[..], b"torn", &bad_pages] {
+        fs::write(path(&folder, "a"), bytes).unwrap();
+        let error = send().unwrap_err();
+        assert!(matches!(error, CorpusError::Invalid { .. }) && error.to_string().contains("is damaged"), "{error}");
+    }
+}
+
+#[test]
 fn excluding_a_damaged_batch_lets_readers_pass() {
     let (folder, corpus) = corpus();
     put(&corpus, "a", 1..2);

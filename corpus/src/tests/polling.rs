@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -97,9 +98,28 @@ fn an_exclusion_makes_work_due_once_and_an_undo_restores_it() {
     corpus.put_batch(&id("later"), "", &[Sample { measured_at_us: Some(i64::MAX), ..on("bad", 3) }]).unwrap();
     assert_eq!(poll(&corpus, &cursor), ["work3"]);
     assert_eq!(poll(&corpus, &Cursor::default()), ["work2", "work3"]);
-    assert_eq!(scanned(&corpus), [on("good", 2)]);
+    assert_eq!(
+        Vec::from_iter(scanned(&corpus).into_iter().map(|it| it.work_id).collect::<BTreeSet<_>>()),
+        ["work2", "work3"]
+    );
     corpus.undo_exclusion(exclusion, "").unwrap();
     assert_eq!(poll(&corpus, &cursor), ["work1", "work2"]);
+}
+
+#[test]
+fn an_exclusion_spares_later_samples_until_it_is_made_again() {
+    let (_folder, corpus) = corpus();
+    let at = |measured_at_us, m| Sample { measured_at_us, ..sample(m) };
+    let unit = Criteria { unit: vec!["unit".into()], ..Criteria::default() };
+    corpus.put_batch(&id("a"), "", &[at(None, 1), at(Some(0), 2)]).unwrap();
+    corpus.exclude(&unit, "").unwrap();
+    let later = [at(Some(corpus.exclusions().unwrap().all()[0].created_at_us), 3)];
+    corpus.put_batch(&id("b"), "", &later).unwrap();
+    assert_eq!(scanned(&corpus), later);
+    assert_eq!([(); 2].map(|()| corpus.exclude(&unit, "").unwrap()), [(2, Stored::New), (2, Stored::Already)]);
+    corpus.put_batch(&id("ahead"), "", &[at(Some(i64::MAX), 4)]).unwrap();
+    corpus.exclude(&Criteria { batch_id: vec!["ahead".into()], ..Criteria::default() }, "").unwrap();
+    assert_eq!(scanned(&corpus), []);
 }
 
 #[test]

@@ -91,7 +91,6 @@ impl Args {
         let catalog = corpus.catalog().or_corpus_failure()?;
         let criteria = self.which.criteria(&catalog);
         let (matched, damaged) = preview(corpus, &catalog, &criteria)?;
-        // Far more often a slip of the keyboard than a plan for samples to come.
         if matched.is_empty() && damaged.is_empty() && !self.dry_run {
             return Err(Failure::bad_input(format!("no sample has {}; nothing was excluded", describe(&criteria))));
         }

@@ -16,8 +16,8 @@ pub struct Pause {
     /// Only this card or MIG slice
     #[arg(long, value_name = "UUID", value_parser = NonEmptyStringValueParser::new())]
     unit: Option<String>,
-    /// Only agents with this label; may be repeated, and all must match
-    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    /// Only agents with this label; may be repeated or separated by commas, and all must match
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label, value_delimiter = ',')]
     labels: Vec<(String, String)>,
     /// Why, for others to read
     #[arg(long, value_name = "TEXT")]
@@ -89,5 +89,19 @@ impl Resume {
             (false, false) => note(format!("still paused: {remaining}")),
         }
         Ok(response.lifted.iter().try_for_each(|pause| print_line(format!("resumed {}", describe(pause))))?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::Pause;
+
+    #[test]
+    fn labels_are_split_at_commas() {
+        let line = ["pause", "--coordinator", "http://127.0.0.1:1", "--label", "a=1,b=2"];
+        let pause = Pause::from_arg_matches(&Pause::augment_args(Command::new("pause")).get_matches_from(line));
+        assert_eq!(pause.unwrap().labels, [("a".into(), "1".into()), ("b".into(), "2".into())]);
     }
 }
