@@ -53,10 +53,12 @@ def flood(address: str, agents: int) -> bool:
     for channel in channels:
         channel.unary_unary(AGENT + "Register")(register)
     body = samples()
-    reports = [
-        channel.unary_unary(AGENT + "ReportBatch").future(field(1, b"%d" % number) + body)
-        for number, channel in enumerate(channels)
-    ]
+    reports = []
+    for number, channel in enumerate(channels):
+        # On a slow machine, starting them all takes longer than a silent agent is remembered.
+        if number % 50 == 0:
+            channel.unary_unary(AGENT + "Heartbeat")(field(1, b"a"))
+        reports.append(channel.unary_unary(AGENT + "ReportBatch").future(field(1, b"%d" % number) + body))
     slowest, rounds = 0.0, 0
     while not all(report.done() for report in reports):
         started = time.monotonic()
