@@ -2,13 +2,14 @@
 
 use std::fmt;
 
-use kernelfleet_ops::{ParamValue, Problem};
+use kernelfleet_ops::Problem;
 
-use crate::SelectError;
 use crate::model::Contender;
 use crate::model::estimate::Estimate;
 use crate::model::rank::{Ranked, Standing};
 use crate::model::setting::Setting;
+use crate::terms::Terms;
+use crate::{Kernel, SelectError, Stale};
 
 /// What a predicted time rests on, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -18,7 +19,7 @@ pub enum Basis {
     Measured,
     /// Each dim lies within what was measured on this device.
     InRange,
-    /// A dim, a label's value, the stack or the method lies outside what was measured.
+    /// A dim, a label's value, the stack, the method or the revision lies outside what was measured.
     Extrapolated,
     NewCandidate,
     NewDevice,
@@ -41,6 +42,7 @@ impl fmt::Display for Basis {
 pub struct Choice<'m> {
     pub(crate) setting: Setting<'m>,
     pub(crate) dims: Vec<f64>,
+    pub(crate) terms: Terms,
     pub(crate) eligible: Vec<Ranked<'m>>,
     pub(crate) ruled_out: Vec<Ranked<'m>>,
 }
@@ -48,7 +50,7 @@ pub struct Choice<'m> {
 /// One candidate, and the time expected of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Prediction<'m> {
-    pub(crate) contender: Contender<'m>,
+    pub(crate) kernel: Kernel<'m>,
     pub(crate) estimate: Estimate,
     pub(crate) standing: Standing<'m>,
 }
@@ -56,16 +58,36 @@ pub struct Prediction<'m> {
 impl<'m> Choice<'m> {
     #[doc(hidden)]
     pub fn new(setting: Setting<'m>, problem: &Problem) -> Result<Self, SelectError> {
-        const QUOTED_REASONS: usize = 3;
         let dims = setting.model.dims_of(problem);
-        let (eligible, ruled_out) = setting.rank_all(&dims).into_iter().partition(|it| it.standing.is_eligible());
-        let choice = Self { setting, dims, eligible, ruled_out };
+        Self::on_terms(setting, dims, Terms::default())
+    }
+
+    pub(crate) fn on_terms(setting: Setting<'m>, dims: Vec<f64>, terms: Terms) -> Result<Self, SelectError> {
+        const QUOTED_REASONS: usize = 3;
+        let ranked = setting.rank_offered(&dims, terms.offered.as_deref());
+        let (eligible, ruled_out) = ranked.into_iter().partition(|it| it.standing.is_eligible());
+        let choice = Self { setting, dims, terms, eligible, ruled_out };
         if choice.eligible.is_empty() {
             let reasons = choice.reasons_ruled_out().take(QUOTED_REASONS).collect::<Vec<_>>().join("; ");
-            let device = choice.setting.device.name;
-            return Err(SelectError::NothingRuns { problem: problem.to_string(), device, reasons });
+            let problem = choice.setting.model.problem_of(&choice.dims, &choice.setting.labels).to_string();
+            return Err(SelectError::NothingRuns { problem, device: choice.setting.device.name, reasons });
         }
+        choice.terms.admit(&choice.setting, &choice.dims, choice.candidates(), || choice.pick().basis())?;
         Ok(choice)
+    }
+
+    /// The pick's place among the weight file's candidates.
+    pub(crate) fn first(&self) -> u32 {
+        self.eligible[0].position as u32
+    }
+
+    pub(crate) fn candidates(&self) -> impl Iterator<Item = u32> {
+        self.eligible.iter().map(|ranked| ranked.position as u32)
+    }
+
+    /// How the query's stack, method and revisions differ from those that were measured. Empty when all is well.
+    pub fn stale(&self) -> Vec<Stale> {
+        self.terms.stale(self.setting.model, self.candidates())
     }
 
     pub fn pick(&self) -> Prediction<'m> {
@@ -78,27 +100,31 @@ impl<'m> Choice<'m> {
     }
 
     fn prediction(&self, ranked: &Ranked<'m>) -> Prediction<'m> {
-        let contender = self.setting.model.contender_at(ranked.position as u32);
-        Prediction { contender, estimate: self.setting.estimate(&self.dims, contender), standing: ranked.standing }
+        let kernel = Kernel { model: self.setting.model, index: ranked.position as u32 };
+        let changed = self.terms.has_changed(kernel.index).then(|| Setting { stale: true, ..self.setting.clone() });
+        let estimate =
+            changed.as_ref().unwrap_or(&self.setting).estimate(&self.dims, kernel.model.contender_at(kernel.index));
+        Prediction { kernel, estimate, standing: ranked.standing }
     }
 }
 
 impl<'m> Prediction<'m> {
     /// Empty if the measurements named no candidate.
     pub fn candidate(&self) -> &'m str {
-        &self.contender.candidate.name
+        self.kernel.name()
     }
 
     /// A numeric parameter, by its name without `param_`.
     pub fn param(&self, name: &str) -> Option<f64> {
-        self.contender.candidate.params.get(name)?.as_number()
+        self.kernel.param(name)
     }
 
     pub fn text_param(&self, name: &str) -> Option<&'m str> {
-        match self.contender.candidate.params.get(name)? {
-            ParamValue::Text(text) => Some(text),
-            ParamValue::Number(_) => None,
-        }
+        self.kernel.text_param(name)
+    }
+
+    pub fn kernel(&self) -> Kernel<'m> {
+        self.kernel
     }
 
     pub fn time_us(&self) -> f64 {
@@ -116,6 +142,6 @@ impl<'m> Prediction<'m> {
 
     #[doc(hidden)]
     pub fn parts(&self) -> (Contender<'m>, Estimate) {
-        (self.contender, self.estimate)
+        (self.kernel.model.contender_at(self.kernel.index), self.estimate)
     }
 }

@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use crate::{Basis, Stale};
+
 /// Why a weight file could not be loaded.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -30,6 +32,14 @@ pub enum SelectError {
     BadProblem(String),
     #[error("no candidate can run {problem} on {device}: {reasons}")]
     NothingRuns { problem: String, device: String, reasons: String },
+    #[error("you have none of the weight file's candidates for {op} (it has {known})")]
+    NoneOffered { op: String, known: String },
+    /// Only in strict mode.
+    #[error("the weights are stale: {0}")]
+    Stale(Stale),
+    /// Only in strict mode.
+    #[error("{problem} lies outside what was measured ({basis})")]
+    Unmeasured { problem: String, basis: Basis },
 }
 
 /// Refuses a file in which `holds` is false.

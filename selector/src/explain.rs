@@ -3,7 +3,7 @@
 use crate::model::estimate::Z_90;
 use crate::model::rank::{Ranked, Standing};
 use crate::model::setting::Setting;
-use crate::{Basis, Choice};
+use crate::{Basis, Choice, Stale};
 
 /// A space may have thousands of candidates.
 const MAX_LISTED: usize = 20;
@@ -13,9 +13,14 @@ impl Choice<'_> {
     pub fn explain(&self) -> Vec<String> {
         let mut lines = vec![self.reason_for_pick()];
         lines.extend(self.setting.caveats());
+        let changed = self.stale().into_iter().filter(|stale| matches!(stale, Stale::Revision { .. }));
+        let left_out =
+            self.terms.offered.as_ref().map(|offered| self.setting.model.section.candidates.len() - offered.len());
+        lines.extend(left_out.map(|count| format!("You lack {count} of the weight file's candidates.")));
         let demoted =
             self.eligible.iter().filter(|it| matches!(it.standing, Standing::LikelyToFail | Standing::Unchecked(_)));
-        let passed_over: Vec<String> = (demoted.map(|ranked| format!("Ranked last: {}.", self.reason(ranked))))
+        let passed_over: Vec<String> = (changed.map(|stale| format!("Stale: {stale}.")))
+            .chain(demoted.map(|ranked| format!("Ranked last: {}.", self.reason(ranked))))
             .chain(self.reasons_ruled_out().map(|reason| format!("Ruled out: {reason}.")))
             .collect();
         let unlisted = passed_over.len().saturating_sub(MAX_LISTED);
@@ -42,6 +47,14 @@ impl Choice<'_> {
         if self.setting.model.section.candidates.len() == 1 {
             return "Only one kernel was measured for this op, so there was no choice to make.".to_owned();
         }
+        let is_offered = |candidate: u32| self.candidates().any(|own| own == candidate);
+        let contest = self.setting.contest(&self.dims);
+        if let Some(winner) = contest.first().filter(|it| it.time_us.is_some() && !is_offered(it.candidate)) {
+            let winner = self.name(winner.candidate);
+            return format!(
+                "{winner} measured fastest, but you lack it. Of the others, {name} should lose least against it."
+            );
+        }
         if pick.standing != Standing::MeasuredPick {
             let place = match pick.basis() {
                 Basis::InRange => ", and lies inside the measured range",
@@ -54,8 +67,10 @@ impl Choice<'_> {
                  Of the {count} that can run it, {name} is expected to lose least against the best."
             );
         }
-        let mut timed =
-            self.setting.contest(&self.dims).into_iter().filter_map(|it| Some((it.candidate, f64::from(it.time_us?))));
+        let mut timed = contest
+            .into_iter()
+            .filter(|it| is_offered(it.candidate))
+            .filter_map(|it| Some((it.candidate, f64::from(it.time_us?))));
         let own = timed.next().map_or(pick.time_us(), |(_, time)| time);
         let Some((rival, time)) = timed.min_by(|left, right| left.1.total_cmp(&right.1)) else {
             return format!("{name} was the only candidate that was timed on this problem.");

@@ -10,18 +10,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod binding;
 mod choice;
 mod error;
 mod explain;
 mod format;
+mod kernel;
 mod model;
+mod picker;
 mod query;
 mod selector;
+mod terms;
 
 pub use choice::{Basis, Choice, Prediction};
 pub use error::{LoadError, SelectError};
+pub use kernel::Kernel;
+pub use picker::{Pick, Picker};
 pub use query::Query;
 pub use selector::Selector;
+pub use terms::Stale;
 
 /// The seam that kernelfleet's trainer and command line use. It may change in any release.
 #[doc(hidden)]

@@ -1,4 +1,8 @@
-use kernelfleet_ops::Device;
+use kernelfleet_ops::{Device, Problem};
+
+use crate::SelectError;
+use crate::model::OpModel;
+use crate::model::setting::{Setting, Surroundings};
 
 /// A problem to pick a kernel for, and where it will run.
 #[derive(Clone, Debug)]
@@ -10,12 +14,15 @@ pub struct Query {
     pub(crate) device: Device,
     pub(crate) stack: String,
     pub(crate) method: String,
+    pub(crate) only: Option<Vec<String>>,
+    pub(crate) revisions: Vec<String>,
+    pub(crate) strict: bool,
 }
 
 impl Query {
     pub fn new(op: &str) -> Self {
-        let (dims, labels, device) = Default::default();
-        Self { op: op.to_owned(), dims, labels, device, stack: String::new(), method: String::new() }
+        let (dims, labels, device, stack, method, revisions) = Default::default();
+        Self { op: op.to_owned(), dims, labels, device, stack, method, only: None, revisions, strict: false }
     }
 
     pub fn dim(mut self, name: &str, value: f64) -> Self {
@@ -51,5 +58,38 @@ impl Query {
     pub fn method(mut self, method: &str) -> Self {
         self.method = method.to_owned();
         self
+    }
+
+    /// Chooses only among the kernels that you have. Names that the weight file lacks are passed over.
+    ///
+    /// Each is a candidate's name, a kernel's name for all its candidates, or that with some parameters: `tiled:block_m=64`.
+    pub fn only(mut self, kernels: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.only.get_or_insert_default().extend(kernels.into_iter().map(Into::into));
+        self
+    }
+
+    /// A revision of the kernels that you have; give one for each pack or library. A candidate that was measured only
+    /// at others is [`Stale`](crate::Stale).
+    pub fn revision(mut self, revision: &str) -> Self {
+        self.revisions.push(revision.to_owned());
+        self
+    }
+
+    /// Refuses to answer from a stale stack, method or revision, or with a guess outside the measured range.
+    pub fn strict(mut self) -> Self {
+        self.strict = true;
+        self
+    }
+
+    pub(crate) fn problem(&self, model: &OpModel) -> Result<Problem, SelectError> {
+        let (dims, labels) = (self.dims.iter().cloned().collect(), self.labels.iter().cloned().collect());
+        let problem = model.op().complete(Problem { op: self.op.clone(), dims, labels });
+        problem.map_err(|error| SelectError::BadProblem(error.to_string()))
+    }
+
+    pub(crate) fn setting<'m>(&self, model: &'m OpModel, labels: Vec<String>) -> Result<Setting<'m>, SelectError> {
+        let Self { device, stack, method, .. } = self;
+        model
+            .setting(&Surroundings { device: &device.name, specs: Some(device), stack, method, literal: false }, labels)
     }
 }

@@ -1,18 +1,16 @@
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-
-use kernelfleet_ops::Problem;
+use std::sync::Arc;
 
 use crate::format::{MAX_FILE_BYTES, WeightFile};
-use crate::model::setting::Surroundings;
-use crate::{Choice, LoadError, Query, SelectError};
+use crate::terms::{Terms, kernels};
+use crate::{Choice, Kernel, LoadError, Query, SelectError};
 
-/// A loaded weight file. Share one between threads.
+/// A loaded weight file. Share one between threads; a clone shares its weights.
 #[derive(Clone, Debug)]
 pub struct Selector {
-    file: WeightFile,
+    pub(crate) file: Arc<WeightFile>,
 }
 
 impl Selector {
@@ -36,29 +34,30 @@ impl Selector {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, LoadError> {
-        WeightFile::from_bytes(bytes).map(|file| Self { file })
+        WeightFile::from_bytes(bytes).map(|file| Self { file: Arc::new(file) })
     }
 
     /// Ranks the candidates that can run the problem.
     pub fn select(&self, query: &Query) -> Result<Choice<'_>, SelectError> {
         let model = self.file.op(&query.op)?;
-        let (dims, labels) = (query.dims.iter().cloned(), query.labels.iter().cloned());
-        let problem =
-            Problem { op: query.op.clone(), dims: BTreeMap::from_iter(dims), labels: BTreeMap::from_iter(labels) };
-        let problem = model.op().complete(problem).map_err(|error| SelectError::BadProblem(error.to_string()))?;
-        let device = &query.device;
-        let around = Surroundings {
-            device: &device.name,
-            specs: Some(device),
-            stack: &query.stack,
-            method: &query.method,
-            literal: false,
-        };
-        Choice::new(model.setting(&around, model.labels_of(&problem))?, &problem)
+        let problem = query.problem(model)?;
+        let setting = query.setting(model, model.labels_of(&problem))?;
+        let terms = Terms::new(&setting, query, |_| true)?;
+        Choice::on_terms(setting, model.dims_of(&problem), terms)
+    }
+
+    /// The ops that the file has weights for.
+    pub fn ops(&self) -> impl Iterator<Item = &str> {
+        self.file.ops.iter().map(|model| model.op().name.as_str())
+    }
+
+    /// Every candidate of an op.
+    pub fn kernels(&self, op: &str) -> Result<impl ExactSizeIterator<Item = Kernel<'_>> + use<'_>, SelectError> {
+        self.file.op(op).map(kernels)
     }
 
     #[doc(hidden)]
     pub fn into_file(self) -> WeightFile {
-        self.file
+        Arc::unwrap_or_clone(self.file)
     }
 }

@@ -82,12 +82,16 @@ impl fmt::Display for Standing<'_> {
 impl<'m> Setting<'m> {
     /// Every candidate of the weight file, best first. A position is the candidate's index.
     pub fn rank_all(&self, dims: &[f64]) -> Vec<Ranked<'m>> {
-        let all = 0..self.model.section.candidates.len() as u32;
-        self.rank_where(
-            dims,
-            &all.map(|index| self.model.contender_at(index)).collect::<Vec<_>>(),
-            Standing::is_eligible,
-        )
+        self.rank_offered(dims, None)
+    }
+
+    /// The same, for those that a caller has. Absent means all.
+    pub fn rank_offered(&self, dims: &[f64], offered: Option<&[u32]>) -> Vec<Ranked<'m>> {
+        let offered =
+            offered.map_or_else(|| (0..self.model.section.candidates.len() as u32).collect(), <[u32]>::to_vec);
+        let contenders: Vec<_> = offered.iter().map(|index| self.model.contender_at(*index)).collect();
+        let ranked = self.rank_where(dims, &contenders, Standing::is_eligible).into_iter();
+        ranked.map(|it| Ranked { position: offered[it.position] as usize, ..it }).collect()
     }
 
     /// Best first, with those that are ruled out last.

@@ -1,0 +1,98 @@
+//! A query with some dims left open, tied to one weight file and to the caller's own names for kernels.
+
+use crate::model::OpModel;
+use crate::model::setting::Setting;
+use crate::terms::Terms;
+use crate::{Choice, Kernel, Query, SelectError, Selector, Stale};
+
+/// The caller's value for each candidate that it has.
+pub(crate) type Mapping<T> = dyn Fn(Kernel<'_>) -> Option<T> + Send + Sync;
+
+pub(crate) struct Binding<T> {
+    selector: Selector,
+    query: Query,
+    op: usize,
+    labels: Vec<String>,
+    /// Every dim of the op, with the open ones at zero.
+    fixed: Vec<f64>,
+    /// Where among those each open dim goes.
+    open: Vec<usize>,
+    terms: Terms,
+    /// By candidate.
+    mapped: Vec<Option<T>>,
+}
+
+impl<T> Binding<T> {
+    pub fn new(selector: &Selector, query: &Query, open: &[String], mapping: &Mapping<T>) -> Result<Self, SelectError> {
+        let model = selector.file.op(&query.op)?;
+        let mut outline = query.clone();
+        for dim in open {
+            if outline.dims.iter().any(|(given, _)| given == dim) {
+                return Err(SelectError::BadProblem(format!("`{dim}` is given twice")));
+            }
+            outline = outline.dim(dim, 0.0);
+        }
+        let problem = outline.problem(model)?;
+        let labels = model.labels_of(&problem);
+        let mut mapped: Vec<_> = model.section.candidates.iter().map(|_| None).collect();
+        let terms = Terms::new(&query.setting(model, labels.clone())?, query, |kernel| {
+            mapped[kernel.index as usize] = mapping(kernel);
+            mapped[kernel.index as usize].is_some()
+        })?;
+        Ok(Self {
+            op: selector.file.ops.iter().take_while(|other| !std::ptr::eq(*other, model)).count(),
+            open: open.iter().map(|dim| model.op().dims.iter().take_while(|other| *other != dim).count()).collect(),
+            fixed: model.dims_of(&problem),
+            selector: selector.clone(),
+            query: query.clone(),
+            labels,
+            terms,
+            mapped,
+        })
+    }
+
+    pub fn model(&self) -> &OpModel {
+        &self.selector.file.ops[self.op]
+    }
+
+    pub fn setting(&self) -> Result<Setting<'_>, SelectError> {
+        self.query.setting(self.model(), self.labels.clone())
+    }
+
+    /// Every dim of the op, from the open ones.
+    pub fn all_dims(&self, open: &[f64]) -> Result<Vec<f64>, SelectError> {
+        let name = |place: &usize| self.model().op().dims[*place].as_str();
+        if open.len() != self.open.len() {
+            let (names, given) = (self.open.iter().map(name).collect::<Vec<_>>().join(", "), open.len());
+            return Err(SelectError::BadProblem(format!(
+                "expected {} dims ({names}), but got {given}",
+                self.open.len()
+            )));
+        }
+        let mut dims = self.fixed.clone();
+        for (place, value) in self.open.iter().zip(open) {
+            if !(value.is_finite() && *value >= 0.0) {
+                let cause =
+                    kernelfleet_ops::ProblemError::BadDim { dim: name(place).to_owned(), value: value.to_string() };
+                return Err(SelectError::BadProblem(cause.to_string()));
+            }
+            // Adding zero turns -0 into 0.
+            dims[*place] = value + 0.0;
+        }
+        Ok(dims)
+    }
+
+    pub fn choice(&self, open: &[f64]) -> Result<Choice<'_>, SelectError> {
+        Choice::on_terms(self.setting()?, self.all_dims(open)?, self.terms.clone())
+    }
+
+    /// Only offered candidates are ever ranked, and each of those has a value.
+    #[inline]
+    pub fn value(&self, candidate: u32) -> &T {
+        self.mapped[candidate as usize].as_ref().expect("only offered candidates are picked")
+    }
+
+    pub fn stale(&self) -> Vec<Stale> {
+        self.terms.stale(self.model(), 0..self.mapped.len() as u32)
+    }
+}

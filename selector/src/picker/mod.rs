@@ -1,0 +1,174 @@
+//! The hot path: numbers in, the caller's own kernel out.
+
+mod table;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use self::table::{Table, Value};
+use crate::binding::{Binding, Mapping};
+use crate::{Basis, Kernel, Prediction, Query, SelectError, Selector, Stale};
+
+const DEFAULT_CAPACITY: usize = 2048;
+/// With three dims, this many take 128 MiB.
+const MAX_CAPACITY: usize = 1 << 20;
+
+const BASES: [Basis; 5] = [Basis::Measured, Basis::InRange, Basis::Extrapolated, Basis::NewCandidate, Basis::NewDevice];
+/// In place of a basis, for a pick whose time nobody has asked for.
+const UNTIMED: u64 = u32::MAX as u64;
+
+/// Picks among your kernels for one op, on one device, as some of its dims vary. Share one between threads.
+///
+/// It remembers its picks. A problem that it has seen takes no lock, allocates nothing and compares no strings.
+pub struct Picker<T> {
+    state: ArcSwap<State<T>>,
+    query: Query,
+    dims: Vec<String>,
+    mapping: Box<Mapping<T>>,
+    capacity: usize,
+}
+
+/// All that depends on the weights, so that one exchange swaps it.
+struct State<T> {
+    binding: Arc<Binding<T>>,
+    picks: Table,
+}
+
+/// One of your kernels, and the time expected of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Pick<T> {
+    pub kernel: T,
+    pub time_us: f64,
+    /// The ends of a 90% interval for the time.
+    pub interval_us: (f64, f64),
+    pub basis: Basis,
+}
+
+impl Selector {
+    /// A picker for the query, whose `dims` are given anew with each call, in this order.
+    ///
+    /// `kernels` is called once for each candidate, now and on each [`Picker::swap`]. It gives your own value for the
+    /// candidate, such as an enum or a function pointer, or `None` if you lack that kernel.
+    pub fn picker<T: Clone>(
+        &self,
+        query: &Query,
+        dims: &[&str],
+        kernels: impl Fn(Kernel<'_>) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Picker<T>, SelectError> {
+        let dims: Vec<_> = dims.iter().map(|dim| (*dim).to_owned()).collect();
+        let binding = Arc::new(Binding::new(self, query, &dims, &kernels)?);
+        let state = ArcSwap::from_pointee(State { binding, picks: Table::new(DEFAULT_CAPACITY, dims.len()) });
+        Ok(Picker { state, query: query.clone(), dims, mapping: Box::new(kernels), capacity: DEFAULT_CAPACITY })
+    }
+}
+
+impl<T: Clone> Picker<T> {
+    /// Remembers about this many problems, from 1 to 2^20, rather than 2,048. Past that, new ones displace old ones.
+    #[must_use]
+    pub fn with_capacity(mut self, problems: usize) -> Self {
+        self.capacity = problems.clamp(1, MAX_CAPACITY);
+        self.install(Arc::clone(&self.state.load().binding));
+        self
+    }
+
+    /// The kernel to run.
+    #[inline]
+    pub fn pick(&self, dims: &[f64]) -> Result<T, SelectError> {
+        let state = self.state.load();
+        let candidate = match self.remembered(&state, dims) {
+            Some(value) => value[0] as u32,
+            None => state.first_pick(dims)?,
+        };
+        Ok(state.binding.value(candidate).clone())
+    }
+
+    /// The same kernel, with its time. On a new problem, that costs more than the pick alone.
+    #[inline]
+    pub fn predict(&self, dims: &[f64]) -> Result<Pick<T>, SelectError> {
+        let state = self.state.load();
+        let value = match self.remembered(&state, dims).filter(|value| value[0] >> 32 != UNTIMED) {
+            Some(value) => value,
+            None => state.first_prediction(dims)?,
+        };
+        Ok(state.decode(value))
+    }
+
+    /// The pick and its runners-up, `count` in all at most. It is worked out anew each time.
+    pub fn top(&self, dims: &[f64], count: usize) -> Result<Vec<Pick<T>>, SelectError> {
+        let state = self.state.load_full();
+        let choice = state.binding.choice(dims)?;
+        let best = std::iter::once_with(|| choice.pick()).chain(choice.runners_up()).take(count);
+        Ok(best.map(|prediction| state.decode(encode(&prediction))).collect())
+    }
+
+    /// As [`Choice::explain`](crate::Choice::explain).
+    pub fn explain(&self, dims: &[f64]) -> Result<Vec<String>, SelectError> {
+        Ok(self.state.load_full().binding.choice(dims)?.explain())
+    }
+
+    /// How the query's stack, method and revisions differ from those that were measured. Empty when all is well.
+    pub fn stale(&self) -> Vec<Stale> {
+        self.state.load().binding.stale()
+    }
+
+    /// Answers from other weights from now on, and forgets its picks. Other threads may go on picking meanwhile.
+    ///
+    /// If the new weights cannot serve the query, the old ones stay.
+    pub fn swap(&self, selector: &Selector) -> Result<(), SelectError> {
+        self.install(Arc::new(Binding::new(selector, &self.query, &self.dims, &*self.mapping)?));
+        Ok(())
+    }
+
+    fn install(&self, binding: Arc<Binding<T>>) {
+        self.state.store(Arc::new(State { binding, picks: Table::new(self.capacity, self.dims.len()) }));
+    }
+
+    /// Only valid dims are ever stored, so a hit needs no other check.
+    #[inline]
+    fn remembered(&self, state: &State<T>, dims: &[f64]) -> Option<Value> {
+        if dims.len() == self.dims.len() { state.picks.get(dims) } else { None }
+    }
+}
+
+impl<T: Clone> State<T> {
+    #[cold]
+    fn first_pick(&self, dims: &[f64]) -> Result<u32, SelectError> {
+        let candidate = self.binding.choice(dims)?.first();
+        self.picks.put(dims, [UNTIMED << 32 | u64::from(candidate), 0, 0, 0]);
+        Ok(candidate)
+    }
+
+    #[cold]
+    fn first_prediction(&self, dims: &[f64]) -> Result<Value, SelectError> {
+        let value = encode(&self.binding.choice(dims)?.pick());
+        self.picks.put(dims, value);
+        Ok(value)
+    }
+
+    #[inline]
+    fn decode(&self, [head, times @ ..]: Value) -> Pick<T> {
+        let [time_us, low_us, high_us] = times.map(f64::from_bits);
+        let kernel = self.binding.value(head as u32).clone();
+        Pick { kernel, time_us, interval_us: (low_us, high_us), basis: BASES[(head >> 32) as usize] }
+    }
+}
+
+fn encode(prediction: &Prediction<'_>) -> Value {
+    let basis = BASES.iter().take_while(|basis| **basis != prediction.basis()).count() as u64;
+    let (low_us, high_us) = prediction.interval_us();
+    [
+        basis << 32 | u64::from(prediction.kernel().index),
+        prediction.time_us().to_bits(),
+        low_us.to_bits(),
+        high_us.to_bits(),
+    ]
+}
+
+impl<T> fmt::Debug for Picker<T> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Picker").field("query", &self.query).field("dims", &self.dims).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,147 @@
+//! What a caller asks of an answer, besides the problem: which kernels it has, and how sure it must be.
+
+use std::fmt;
+
+use crate::model::OpModel;
+use crate::model::setting::Setting;
+use crate::{Basis, Kernel, Query, SelectError};
+
+/// A way in which the weight file was measured on other software than the caller has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stale {
+    Stack {
+        asked: String,
+        measured: String,
+    },
+    Method {
+        asked: String,
+        measured: String,
+    },
+    /// The caller has none of the revisions at which this candidate was measured.
+    Revision {
+        candidate: String,
+        measured: Vec<String>,
+    },
+}
+
+impl fmt::Display for Stale {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stack { asked, measured } => {
+                write!(formatter, "the stack is `{asked}`, but `{measured}` was measured")
+            }
+            Self::Method { asked, measured } => {
+                write!(formatter, "the method is `{asked}`, but `{measured}` was measured")
+            }
+            Self::Revision { candidate, measured } => {
+                write!(
+                    formatter,
+                    "`{candidate}` has changed since it was measured, at revision {}",
+                    measured.join(" or ")
+                )
+            }
+        }
+    }
+}
+
+/// A query's demands, resolved against one op's model.
+#[derive(Clone, Debug, Default)]
+pub struct Terms {
+    /// The candidates that the caller has, ascending. Absent means all.
+    pub(crate) offered: Option<Vec<u32>>,
+    /// The candidates whose code has changed, ascending.
+    changed: Vec<u32>,
+    stale_setting: Vec<Stale>,
+    strict: bool,
+}
+
+impl Terms {
+    /// `has` narrows the query's own list further.
+    pub fn new(
+        setting: &Setting<'_>,
+        query: &Query,
+        mut has: impl FnMut(Kernel<'_>) -> bool,
+    ) -> Result<Self, SelectError> {
+        let model = setting.model;
+        let is_listed = |kernel: &Kernel<'_>| {
+            query.only.as_ref().is_none_or(|only| only.iter().any(|wish| kernel.answers_to(wish)))
+        };
+        let offered: Vec<_> = kernels(model).filter(is_listed).filter(|kernel| has(*kernel)).collect();
+        if offered.is_empty() {
+            const QUOTED: usize = 8;
+            let more = (model.section.candidates.len() > QUOTED).then(|| "...".to_owned());
+            let known: Vec<_> =
+                kernels(model).take(QUOTED).map(|kernel| format!("`{}`", kernel.id())).chain(more).collect();
+            return Err(SelectError::NoneOffered { op: model.op().name.clone(), known: known.join(", ") });
+        }
+        let has_changed = |kernel: &&Kernel<'_>| {
+            let is_held = |revision: &str| query.revisions.iter().any(|held| held == revision);
+            !query.revisions.is_empty() && kernel.revisions().next().is_some() && !kernel.revisions().any(is_held)
+        };
+        let terms = Self {
+            changed: offered.iter().filter(has_changed).map(|kernel| kernel.index).collect(),
+            offered: (offered.len() < model.section.candidates.len())
+                .then(|| offered.iter().map(|kernel| kernel.index).collect()),
+            stale_setting: stale_setting(setting, query),
+            strict: query.strict,
+        };
+        match terms.stale_setting.first() {
+            Some(stale) if terms.strict => Err(SelectError::Stale(stale.clone())),
+            _ => Ok(terms),
+        }
+    }
+
+    pub(crate) fn has_changed(&self, candidate: u32) -> bool {
+        self.changed.binary_search(&candidate).is_ok()
+    }
+
+    /// What is stale about the setting, and about these candidates.
+    pub(crate) fn stale(&self, model: &OpModel, candidates: impl Iterator<Item = u32>) -> Vec<Stale> {
+        let changed = candidates.filter(|index| self.has_changed(*index)).map(|index| Kernel { model, index });
+        let revision = |kernel: Kernel<'_>| Stale::Revision {
+            candidate: kernel.id(),
+            measured: kernel.revisions().map(str::to_owned).collect(),
+        };
+        self.stale_setting.iter().cloned().chain(changed.map(revision)).collect()
+    }
+
+    /// In strict mode, refuses a pick that rests on a guess or on other code. Any changed rival might now be faster.
+    pub(crate) fn admit(
+        &self,
+        setting: &Setting<'_>,
+        dims: &[f64],
+        eligible: impl Iterator<Item = u32>,
+        basis: impl FnOnce() -> Basis,
+    ) -> Result<(), SelectError> {
+        if !self.strict {
+            return Ok(());
+        }
+        if let Some(stale) = self.stale(setting.model, eligible).into_iter().next() {
+            return Err(SelectError::Stale(stale));
+        }
+        match basis() {
+            Basis::Measured | Basis::InRange => Ok(()),
+            basis => Err(SelectError::Unmeasured {
+                problem: setting.model.problem_of(dims, &setting.labels).to_string(),
+                basis,
+            }),
+        }
+    }
+}
+
+pub(crate) fn kernels(model: &OpModel) -> impl ExactSizeIterator<Item = Kernel<'_>> {
+    (0..model.section.candidates.len() as u32).map(move |index| Kernel { model, index })
+}
+
+fn stale_setting(setting: &Setting<'_>, query: &Query) -> Vec<Stale> {
+    let Some(context) = setting.context.map(|context| &setting.model.section.contexts[context]) else {
+        return Vec::new();
+    };
+    let differing = |asked: &String, measured: &String| {
+        (!asked.is_empty() && asked != measured).then(|| (asked.clone(), measured.clone()))
+    };
+    let stack = differing(&query.stack, &context.stack).map(|(asked, measured)| Stale::Stack { asked, measured });
+    let method = differing(&query.method, &context.method).map(|(asked, measured)| Stale::Method { asked, measured });
+    stack.into_iter().chain(method).collect()
+}
