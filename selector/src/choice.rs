@@ -9,7 +9,7 @@ use crate::model::estimate::Estimate;
 use crate::model::rank::{Ranked, Standing};
 use crate::model::setting::Setting;
 use crate::terms::Terms;
-use crate::{Kernel, SelectError, Stale};
+use crate::{Kernel, Query, SelectError, Stale};
 
 /// What a predicted time rests on, from the strongest to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -60,6 +60,13 @@ impl<'m> Choice<'m> {
     pub fn new(setting: Setting<'m>, problem: &Problem) -> Result<Self, SelectError> {
         let dims = setting.model.dims_of(problem);
         Self::on_terms(setting, dims, Terms::default())
+    }
+
+    /// Takes from the query only its stack, its method, and what it has and demands.
+    #[doc(hidden)]
+    pub fn restricted(setting: Setting<'m>, problem: &Problem, query: &Query) -> Result<Self, SelectError> {
+        let (dims, terms) = (setting.model.dims_of(problem), Terms::new(&setting, query, |_| true)?);
+        Self::on_terms(setting, dims, terms)
     }
 
     pub(crate) fn on_terms(setting: Setting<'m>, dims: Vec<f64>, terms: Terms) -> Result<Self, SelectError> {

@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::format::{MAX_FILE_BYTES, WeightFile};
-use crate::terms::{Terms, kernels};
+use crate::model::OpModel;
+use crate::terms::kernels;
 use crate::{Choice, Kernel, LoadError, Query, SelectError};
 
 /// A loaded weight file. Share one between threads; a clone shares its weights.
@@ -34,16 +35,16 @@ impl Selector {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, LoadError> {
-        WeightFile::from_bytes(bytes).map(|file| Self { file: Arc::new(file) })
+        let mut file = WeightFile::from_bytes(bytes)?;
+        file.ops.iter_mut().for_each(OpModel::freeze);
+        Ok(Self { file: Arc::new(file) })
     }
 
     /// Ranks the candidates that can run the problem.
     pub fn select(&self, query: &Query) -> Result<Choice<'_>, SelectError> {
         let model = self.file.op(&query.op)?;
         let problem = query.problem(model)?;
-        let setting = query.setting(model, model.labels_of(&problem))?;
-        let terms = Terms::new(&setting, query, |_| true)?;
-        Choice::on_terms(setting, model.dims_of(&problem), terms)
+        Choice::restricted(query.setting(model, model.labels_of(&problem))?, &problem, query)
     }
 
     /// The ops that the file has weights for.
@@ -58,6 +59,8 @@ impl Selector {
 
     #[doc(hidden)]
     pub fn into_file(self) -> WeightFile {
-        Arc::unwrap_or_clone(self.file)
+        let mut file = Arc::unwrap_or_clone(self.file);
+        file.ops.iter_mut().for_each(OpModel::thaw);
+        file
     }
 }

@@ -1,9 +1,9 @@
 use kernelfleet_ops::Params;
 use kernelfleet_selector::internal::{OpModel, Surroundings};
-use kernelfleet_selector::{Choice, Prediction};
+use kernelfleet_selector::{Choice, Prediction, Query, SelectError, Stale};
 use serde::Serialize;
 
-use crate::failure::{OrBadInput, Outcome};
+use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::inputs::parse_field;
 use crate::output::{TextTable, note, print_json, print_line, significant};
 use crate::weight_file::ModelArgs;
@@ -24,6 +24,15 @@ pub struct Args {
     /// The timing method [default: the one with the most samples]
     #[arg(long)]
     method: Option<String>,
+    /// Choose only among these candidates or kernels; repeat for several
+    #[arg(long, value_name = "KERNEL")]
+    only: Vec<String>,
+    /// A revision of the kernels that you have; repeat for several. Candidates measured at others are stale
+    #[arg(long = "revision", value_name = "REVISION")]
+    revisions: Vec<String>,
+    /// Exit 3 rather than answer from a stale stack, method or revision, or from outside the measured range
+    #[arg(long)]
+    strict: bool,
     /// How many candidates to print, the pick first
     #[arg(long, value_name = "N", default_value = "1")]
     top: std::num::NonZeroUsize,
@@ -61,7 +70,11 @@ impl Args {
         let specs = specs.find(device);
         let around = Surroundings { device, specs: specs.as_ref(), stack, method, literal: false };
         let setting = model.setting(&around, model.labels_of(&problem)).or_bad_input()?;
-        let (caveats, choice) = (setting.caveats(), Choice::new(setting, &problem)?);
+        let mut caveats = setting.caveats();
+        let choice =
+            Choice::restricted(setting, &problem, &self.demands().stack(stack).method(method)).map_err(failure)?;
+        let changed = choice.stale().into_iter().find(|stale| matches!(stale, Stale::Revision { .. }));
+        caveats.extend(changed.as_ref().map(Stale::to_string));
 
         let predictions = [choice.pick()].into_iter().chain(choice.runners_up()).take(self.top.get());
         let mut lines: Vec<Line<'_>> =
@@ -72,6 +85,20 @@ impl Args {
             caveats.into_iter().for_each(|caveat| note(format!("note: {caveat}")));
         }
         Ok(if self.json { print_json(&lines) } else { print_text(&lines) }?)
+    }
+
+    fn demands(&self) -> Query {
+        let query = self.revisions.iter().fold(Query::new(&self.model.op), |query, revision| query.revision(revision));
+        let query = if self.only.is_empty() { query } else { query.only(&self.only) };
+        if self.strict { query.strict() } else { query }
+    }
+}
+
+fn failure(error: SelectError) -> Failure {
+    match error {
+        SelectError::Stale(_) | SelectError::Unmeasured { .. } => Failure::NotMet(format!("refused: {error}")),
+        SelectError::NoneOffered { .. } => Failure::BadInput(error.into()),
+        _ => error.into(),
     }
 }
 

@@ -177,3 +177,21 @@ fn builtin_knows_each_built_in_op_and_the_drivers_names() {
         assert!((0.2..1.0).contains(&share_of_peak) && pick["had_choice"] == false, "{query}: {pick}");
     }
 }
+
+#[test]
+fn only_restricts_the_choice_and_strict_refuses_a_guess() {
+    let sandbox = trained();
+    let line = |rest: &str| format!("select weights --op scan --device small cols=2048 dtype=f32 {rest}");
+    assert!(sandbox.ok(&line("rows=8192 --only lean --only padded --strict")).starts_with("padded "));
+    sandbox.refuses(&line("rows=8192 --only absent"), &["none of the weight file's candidates", "`lean`"]);
+    for (rest, cause) in
+        [("rows=1e9", "outside what was measured"), ("rows=8192 --stack newer", "the stack is `newer`")]
+    {
+        let refused = sandbox.run(&line(&format!("{rest} --strict")));
+        assert!(
+            refused.status == 3 && refused.stdout.is_empty() && refused.stderr.contains(cause),
+            "{}",
+            refused.stderr
+        );
+    }
+}
