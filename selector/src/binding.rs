@@ -35,10 +35,13 @@ impl<T> Binding<T> {
         let problem = outline.problem(model)?;
         let labels = model.labels_of(&problem);
         let mut mapped: Vec<_> = model.section.candidates.iter().map(|_| None).collect();
-        let terms = Terms::new(&query.setting(model, labels.clone())?, query, |kernel| {
+        let setting = query.setting(model, labels.clone())?;
+        let terms = Terms::new(&setting, query, |kernel| {
             mapped[kernel.index as usize] = mapping(kernel);
             mapped[kernel.index as usize].is_some()
         })?;
+        // Now, rather than in the first pick.
+        setting.sources.iter().for_each(|source| _ = model.plan(source));
         Ok(Self {
             op: selector.file.ops.iter().take_while(|other| !std::ptr::eq(*other, model)).count(),
             open: open.iter().map(|dim| model.op().dims.iter().take_while(|other| *other != dim).count()).collect(),
@@ -90,6 +93,11 @@ impl<T> Binding<T> {
     #[inline]
     pub fn value(&self, candidate: u32) -> &T {
         self.mapped[candidate as usize].as_ref().expect("only offered candidates are picked")
+    }
+
+    /// The candidates that the caller has.
+    pub fn offered(&self) -> impl Iterator<Item = u32> {
+        (0..self.mapped.len() as u32).filter(|candidate| self.mapped[*candidate as usize].is_some())
     }
 
     pub fn stale(&self) -> Vec<Stale> {

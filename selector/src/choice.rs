@@ -106,7 +106,7 @@ impl<'m> Choice<'m> {
         self.eligible[1..].iter().map(|ranked| self.prediction(ranked))
     }
 
-    fn prediction(&self, ranked: &Ranked<'m>) -> Prediction<'m> {
+    pub(crate) fn prediction(&self, ranked: &Ranked<'m>) -> Prediction<'m> {
         let kernel = Kernel { model: self.setting.model, index: ranked.position as u32 };
         let changed = self.terms.has_changed(kernel.index).then(|| Setting { stale: true, ..self.setting.clone() });
         let estimate =

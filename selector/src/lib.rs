@@ -21,6 +21,7 @@ mod picker;
 mod query;
 mod selector;
 mod terms;
+mod tuner;
 
 pub use choice::{Basis, Choice, Prediction};
 pub use error::{LoadError, SelectError};
@@ -29,6 +30,7 @@ pub use picker::{Pick, Picker};
 pub use query::Query;
 pub use selector::Selector;
 pub use terms::Stale;
+pub use tuner::{CacheError, Exploration, Notice, TuneOptions, Tuner};
 
 /// The seam that kernelfleet's trainer and command line use. It may change in any release.
 #[doc(hidden)]
@@ -48,4 +50,5 @@ pub mod internal {
     pub use crate::model::roofline::{Peaks, Roofline, Work};
     pub use crate::model::setting::{Setting, Surroundings, has_specs};
     pub use crate::model::{Contender, Heads, OpModel};
+    pub use crate::tuner::cache::format::{read_cache, seal_cache};
 }

@@ -1,0 +1,132 @@
+//! What is believed of a problem's kernels, and the decisions that follow. Times are logs of microseconds.
+//!
+//! The model's error is taken to be normal, with one part that all kernels share on a problem and one of each kernel's
+//! own. So a time for one kernel moves the others too, though by less.
+
+use super::Exploration;
+
+pub fn k(name: &str, default: f64) -> f64 { static V: std::sync::LazyLock<Vec<(String,f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k,v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()); V.iter().find(|it| it.0 == name).map_or(default, |it| it.1) }
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Belief {
+    pub mean: f64,
+    /// Of the kernel's own part of the error.
+    pub variance: f64,
+}
+
+/// A sighting of one kernel: how much slower it was than believed, and the variance of that.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Evidence {
+    pub surprise: f64,
+    pub variance: f64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Beliefs {
+    /// In the model's order of preference.
+    pub arms: Vec<Belief>,
+    pub shared_variance: f64,
+}
+
+impl Beliefs {
+    /// `evidence` is by arm.
+    pub fn update(&mut self, evidence: &[Option<Evidence>]) {
+        self.widen(evidence);
+        let (mut precision, mut pull) = (1.0 / self.shared_variance, 0.0);
+        for (arm, seen) in self.arms.iter().zip(evidence) {
+            if let Some(seen) = seen {
+                precision += 1.0 / (arm.variance + seen.variance);
+                pull += seen.surprise / (arm.variance + seen.variance);
+            }
+        }
+        let shared = pull / precision;
+        self.shared_variance = 1.0 / precision;
+        for (arm, seen) in self.arms.iter_mut().zip(evidence) {
+            arm.mean += shared;
+            if let Some(seen) = seen {
+                let gain = arm.variance / (arm.variance + seen.variance);
+                arm.mean += gain * (seen.surprise - shared);
+                arm.variance *= 1.0 - gain;
+            }
+        }
+    }
+
+    /// The model's errors have heavy tails: where it is shown to be far out, all that it said is less sure.
+    fn widen(&mut self, evidence: &[Option<Evidence>]) {
+        let believable = k("BELIEVABLE", 2.0);
+        let excess = |(arm, seen): (&Belief, &Option<Evidence>)| {
+            seen.map(|seen| {
+                let allowed = believable * believable * (arm.variance + self.shared_variance);
+                (seen.surprise * seen.surprise - believable * believable * seen.variance) / allowed
+            })
+        };
+        let factor = self.arms.iter().zip(evidence).filter_map(excess).fold(1.0, f64::max);
+        self.shared_variance *= factor;
+        self.arms.iter_mut().for_each(|arm| arm.variance *= factor);
+    }
+
+    /// The first of the fastest, among those that are allowed.
+    pub fn best(&self, allowed: impl Fn(usize) -> bool) -> Option<usize> {
+        least((0..self.arms.len()).filter(|arm| allowed(*arm)).map(|arm| (arm, self.arms[arm].mean)))
+    }
+
+    /// The share of time that is expected to be saved by learning which of the two is faster.
+    pub fn saving(&self, best: usize, rival: usize) -> f64 {
+        let (best, rival) = (self.arms[best], self.arms[rival]);
+        let deviation = (best.variance + rival.variance).sqrt();
+        let lead = (rival.mean - best.mean) / deviation;
+        let density = libm::exp(-lead * lead / 2.0) / std::f64::consts::TAU.sqrt();
+        deviation * (density - lead * libm::erfc(lead / std::f64::consts::SQRT_2) / 2.0)
+    }
+
+    /// The arm to time next, if any is worth it: the best so far, and then the rival with most to offer.
+    pub fn worth_timing(&self, is_known: impl Fn(usize) -> bool, tolerance: f64) -> Option<usize> {
+        let best = self.best(|_| true)?;
+        let rivals = (0..self.arms.len()).filter(|arm| *arm != best && !(is_known(best) && is_known(*arm)));
+        let rival = least(rivals.map(|arm| (arm, -self.saving(best, arm))))?;
+        // A first comparison costs two timings, and each further one costs one.
+        let cost = if is_known(best) || is_known(rival) { tolerance } else { k("FIRST", 2.0) * tolerance };
+        let has_overtaken = !is_known(best) && (0..self.arms.len()).any(&is_known);
+        (has_overtaken || self.saving(best, rival) >= cost).then_some(if is_known(best) { rival } else { best })
+    }
+
+    /// The arm to try on a problem's `turn`, among those not expected to be over `max_slowdown` times the best's time.
+    pub fn explore(&self, how: Exploration, max_slowdown: f64, turn: u64, random: &mut Random) -> usize {
+        let best = self.best(|_| true).unwrap_or(0);
+        let limit = self.arms[best].mean + libm::log(max_slowdown);
+        let optimism = (k("OPT", 1.0) * libm::log(turn as f64 + 1.0)).sqrt();
+        let safe = self.arms.iter().enumerate().filter(|(at, arm)| *at == best || arm.mean + arm.variance / 2.0 < limit);
+        let hopes = safe.map(|(at, arm)| {
+            let deviations = match how {
+                Exploration::Ucb => optimism,
+                Exploration::Thompson => random.normal(),
+            };
+            (at, arm.mean - deviations * arm.variance.sqrt())
+        });
+        least(hopes).unwrap_or(best)
+    }
+}
+
+fn least(values: impl Iterator<Item = (usize, f64)>) -> Option<usize> {
+    values.min_by(|left, right| left.1.total_cmp(&right.1)).map(|(arm, _)| arm)
+}
+
+/// A seed, and how many numbers have been drawn from it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Random {
+    seed: u64,
+    drawn: u64,
+}
+
+impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, drawn: 0 }
+    }
+
+    fn normal(&mut self) -> f64 {
+        self.drawn += 1;
+        let bits = twox_hash::XxHash3_128::oneshot_with_seed(self.seed, &self.drawn.to_le_bytes());
+        let [radius, angle] = [bits >> 64, bits].map(|half| (f64::from(half as u32) + 0.5) / 4_294_967_296.0);
+        (-2.0 * libm::log(radius)).sqrt() * libm::cos(std::f64::consts::TAU * angle)
+    }
+}

@@ -1,0 +1,144 @@
+//! What has been learnt, on disk: one file for each key, in a folder that processes share.
+//!
+//! A file is only ever replaced whole, so reading takes no lock. A writer locks, reads, merges and then replaces.
+
+pub(super) mod contents;
+pub(crate) mod format;
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use self::format::{Contents, Key, MAX_FILE_BYTES, checksum};
+use super::{CacheError, Notice};
+use crate::LoadError;
+
+const EXTENSION: &str = "tuning";
+/// A save takes milliseconds, so a lock that is held this long belongs to a process that has stopped.
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+
+#[derive(Debug)]
+pub(super) struct CacheFile {
+    folder: PathBuf,
+    /// Begins the name of every file for this op, labels and device, whatever the software.
+    family: String,
+    path: PathBuf,
+    key: Key,
+}
+
+enum Fault {
+    Damaged(String),
+    /// It may be sound, so it must not be replaced.
+    Unusable(String),
+}
+
+impl CacheFile {
+    pub fn new(folder: &Path, key: &Key) -> Self {
+        let name = |part: serde_json::Value| checksum(part.to_string().as_bytes())[..16].to_owned();
+        let family = name(serde_json::json!([key.op, key.labels, key.device]));
+        let software = name(serde_json::json!([key.dims, key.stack, key.method, key.revisions]));
+        let path = folder.join(format!("{family}-{software}.{EXTENSION}"));
+        Self { folder: folder.to_owned(), family, path, key: key.clone() }
+    }
+
+    /// Nothing that goes wrong here is an error: the tuner starts afresh, and says why.
+    pub fn load(&self, notices: &mut Vec<Notice>) -> Option<Contents> {
+        let read = match self.read() {
+            // Another process may have mended it by the time that the lock is held.
+            Err(Fault::Damaged(cause)) => match self.lock() {
+                Ok(_lock) => self.read_or_set_aside(notices),
+                Err(error) => Err(format!("{cause}, and it cannot be set aside: {error}")),
+            },
+            Err(Fault::Unusable(cause)) => Err(cause),
+            Ok(None) => {
+                let cause = "it was measured with another stack, method or revision".to_owned();
+                notices.extend(self.sibling().map(|path| Notice::CacheUnused { path, cause }));
+                Ok(None)
+            }
+            Ok(contents) => Ok(contents),
+        };
+        read.map_err(|cause| notices.push(Notice::CacheUnused { path: self.path.clone(), cause })).ok()?
+    }
+
+    /// Lets `edit` change the file, if it says that it has, and returns the result. A crash leaves the old or the new.
+    pub fn update(
+        &self,
+        notices: &mut Vec<Notice>,
+        edit: impl FnOnce(&mut Contents) -> bool,
+    ) -> Result<Contents, CacheError> {
+        let failed = |cause: String| CacheError { path: self.path.clone(), cause };
+        let _lock = self.lock().map_err(|error| failed(error.to_string()))?;
+        let mut contents = self.read_or_set_aside(notices).map_err(failed)?.unwrap_or_else(|| Contents::new(&self.key));
+        if edit(&mut contents) {
+            self.write(&mut contents).map_err(|error| failed(error.to_string()))?;
+        }
+        Ok(contents)
+    }
+
+    fn read(&self) -> Result<Option<Contents>, Fault> {
+        let unreadable = |error: io::Error| Fault::Unusable(error.to_string());
+        match fs::metadata(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(unreadable(error)),
+            // Opening a pipe would wait for ever.
+            Ok(metadata) if !metadata.is_file() => return Err(Fault::Damaged("it is not a file".to_owned())),
+            Ok(_) => {}
+        }
+        let mut bytes = Vec::new();
+        let file = File::open(&self.path).map_err(unreadable)?;
+        file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
+        match Contents::from_bytes(&bytes) {
+            Ok(contents) if contents.key == self.key => Ok(Some(contents)),
+            Ok(_) => Err(Fault::Damaged("it is for another op, device, stack or revision".to_owned())),
+            Err(error @ LoadError::TooNew(_)) => Err(Fault::Unusable(error.to_string())),
+            Err(error) => Err(Fault::Damaged(error.to_string())),
+        }
+    }
+
+    /// The lock must be held.
+    fn read_or_set_aside(&self, notices: &mut Vec<Notice>) -> Result<Option<Contents>, String> {
+        self.read().or_else(|fault| match fault {
+            Fault::Unusable(cause) => Err(cause),
+            Fault::Damaged(cause) => {
+                let path = self.path.with_extension("damaged");
+                fs::rename(&self.path, &path).map_err(|error| format!("{cause}, and it cannot be set aside: {error}"))?;
+                notices.push(Notice::CacheSetAside { path, cause });
+                Ok(None)
+            }
+        })
+    }
+
+    fn write(&self, contents: &mut Contents) -> io::Result<()> {
+        let partial = self.path.with_extension("partial");
+        // Whatever a crash left goes first, so that a link there is never written through.
+        fs::remove_file(&partial).ok();
+        let mut file = File::create_new(&partial)?;
+        file.write_all(&contents.fit_to_bytes()?)?;
+        file.sync_all()?;
+        fs::rename(&partial, &self.path)
+    }
+
+    /// The system releases it when the file is closed, or the process dies.
+    fn lock(&self) -> io::Result<File> {
+        fs::create_dir_all(&self.folder)?;
+        let file = File::options().read(true).append(true).create(true).open(self.path.with_extension("lock"))?;
+        let start = Instant::now();
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(_) if start.elapsed() > LOCK_PATIENCE => return Err(io::Error::other("another process holds it")),
+                Err(_) => std::thread::sleep(Duration::from_millis(2)),
+            }
+        }
+    }
+
+    fn sibling(&self) -> Option<PathBuf> {
+        let is_sibling = |path: &PathBuf| {
+            let in_family = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&self.family));
+            in_family && *path != self.path && path.extension().is_some_and(|extension| extension == EXTENSION)
+        };
+        fs::read_dir(&self.folder).ok()?.flatten().map(|entry| entry.path()).filter(is_sibling).min()
+    }
+}

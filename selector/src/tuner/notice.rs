@@ -1,0 +1,37 @@
+use std::fmt;
+use std::path::PathBuf;
+
+/// Something that a [`Tuner`](crate::Tuner) has dealt with, and that its caller may want to log.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A kernel, named by its [`id`](crate::Kernel::id), now takes `ratio` times as long as it did.
+    Drift { kernel: String, ratio: f64 },
+    /// A cache file could not be trusted, and now lies at `path`.
+    CacheSetAside { path: PathBuf, cause: String },
+    /// A cache file is stale, newer or unreadable. It was left where it is, since others may be using it.
+    CacheUnused { path: PathBuf, cause: String },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Drift { kernel, ratio } => write!(formatter, "`{kernel}` now takes {ratio:.2} times as long"),
+            Self::CacheSetAside { path, cause } => {
+                write!(formatter, "a tuning cache was set aside as {}: {cause}", path.display())
+            }
+            Self::CacheUnused { path, cause } => {
+                write!(formatter, "the tuning cache {} is not used: {cause}", path.display())
+            }
+        }
+    }
+}
+
+/// Why what was learnt could not be saved. It is still in memory, and the next save tries again.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("cannot save the tuning cache {path}: {cause}")]
+#[non_exhaustive]
+pub struct CacheError {
+    pub path: PathBuf,
+    pub cause: String,
+}

@@ -1,0 +1,187 @@
+//! What has been seen of one kernel on one problem. Times are logs of microseconds.
+//!
+//! Times that agree are averaged. One that does not starts a rival, which takes over only by outvoting the rest. So an
+//! outlier is never averaged in, and a lasting shift is told apart from noise by counting.
+
+/// This many agreeing times make a level that it is news to lose, and this many more overturn any level.
+pub(super) const LASTING: u32 = 8;
+/// The average forgets at this rate, so that it follows a slow change.
+const MEMORY: u32 = 64;
+/// A slow change is judged against the level after this many times.
+const ANCHOR_AT: u32 = 24;
+/// Times this near always agree, and a smaller change is not called drift.
+const LEAST_SHIFT: f64 = 0.18;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Level {
+    pub log_time: f64,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Record {
+    pub candidate: u32,
+    /// With a count of zero, it is a guess from before a drift.
+    pub level: Level,
+    pub failed: bool,
+    /// The level comes from measured mode, where a single time is believed.
+    pub timed: bool,
+    /// Its only time is too far from what was expected to be believed.
+    pub wild: bool,
+    pub unsaved: bool,
+    rival: Level,
+    anchor: Option<f64>,
+    last: Option<f64>,
+    /// How far the level jumped when it was last overturned.
+    jump: f64,
+}
+
+/// What one more time did to a record.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Verdict {
+    Agrees,
+    /// By this much, from a level that stands.
+    Differs(f64),
+    /// A level that had little behind it was replaced.
+    Corrected(f64),
+    /// A well-founded level has moved by this much.
+    Shifted(f64),
+}
+
+/// The standard deviation between repeats, followed as a running median so that outliers and shifts hardly move it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Noise {
+    pub deviation: f64,
+    steps: u32,
+}
+
+impl Default for Noise {
+    fn default() -> Self {
+        Self { deviation: 0.05, steps: 0 }
+    }
+}
+
+impl Noise {
+    fn add(&mut self, difference: f64) {
+        /// The median size of the difference between two normal draws.
+        const MEDIAN_DIFFERENCE: f64 = 0.954;
+        self.steps = self.steps.saturating_add(1);
+        let step = 1.0 + (1.0 / f64::from(self.steps)).sqrt().clamp(0.03, 0.3);
+        let larger = difference.abs() > MEDIAN_DIFFERENCE * self.deviation;
+        self.deviation = (self.deviation * if larger { step } else { 1.0 / step }).clamp(0.005, 1.0);
+    }
+
+    fn agreement(&self) -> f64 {
+        LEAST_SHIFT.max(2.0 * self.deviation)
+    }
+}
+
+impl Level {
+    fn add(&mut self, log_time: f64) {
+        self.count = self.count.saturating_add(1);
+        self.log_time += (log_time - self.log_time) / f64::from(self.count.min(MEMORY));
+    }
+}
+
+impl Record {
+    pub fn new(candidate: u32, level: Level) -> Self {
+        Self { candidate, level, ..Self::default() }
+    }
+
+    pub fn is_believed(&self) -> bool {
+        self.level.count > 0 && !self.failed && !self.wild
+    }
+
+    /// Whether times that differ from it count towards a drift.
+    pub fn is_baseline(&self) -> bool {
+        self.is_believed() && (self.timed || self.level.count >= LASTING / 2)
+    }
+
+    pub fn variance(&self, noise: Noise) -> f64 {
+        /// Of a level that was moved by a drift seen on other problems.
+        const OUTDATED_DOUBT: f64 = 0.2;
+        /// A caller's benchmark is steadier than a launch that was timed in passing.
+        const TIMED_DOUBT: f64 = 0.005;
+        match self.level.count {
+            0 => OUTDATED_DOUBT * OUTDATED_DOUBT,
+            1 if self.timed => TIMED_DOUBT * TIMED_DOUBT,
+            count => noise.deviation * noise.deviation / f64::from(count.min(4 * MEMORY)),
+        }
+    }
+
+    /// `expected` breaks a tie between two times, and a first time further from it than `leeway` is wild.
+    pub fn add(&mut self, log_time: f64, expected: f64, leeway: f64, noise: &mut Noise) -> Verdict {
+        self.unsaved = true;
+        if let Some(last) = self.last.replace(log_time) {
+            noise.add(log_time - last);
+        }
+        let (alone, is_wild) = (Level { log_time, count: 1 }, (log_time - expected).abs() > leeway);
+        if self.failed || self.level.count == 0 {
+            self.restart(alone);
+            self.wild = is_wild;
+            return Verdict::Agrees;
+        }
+        let gap = log_time - self.level.log_time;
+        if gap.abs() <= noise.agreement() {
+            self.level.add(log_time);
+            self.rival.count = self.rival.count.saturating_sub(1);
+            self.wild = false;
+            return self.crept(*noise).map_or(Verdict::Agrees, Verdict::Shifted);
+        }
+        if self.rival.count > 0 && (log_time - self.rival.log_time).abs() <= noise.agreement() {
+            self.rival.add(log_time);
+        } else if self.rival.count > 1 {
+            self.rival.count -= 1;
+        } else {
+            self.rival = alone;
+        }
+        let (old, new) = (self.level, self.rival);
+        let is_nearer = (new.log_time - expected).abs() < (old.log_time - expected).abs();
+        if old.count == 1 && new.count == 1 && is_nearer {
+            (self.level, self.rival, self.wild) = (new, old, is_wild && !self.timed);
+            Verdict::Corrected(gap)
+        } else if new.count >= LASTING || old.count < LASTING / 2 && new.count > old.count {
+            self.restart(new);
+            let shift = new.log_time - old.log_time;
+            self.jump = shift;
+            if old.count >= LASTING { Verdict::Shifted(shift) } else { Verdict::Corrected(shift) }
+        } else {
+            Verdict::Differs(gap)
+        }
+    }
+
+    pub fn fail(&mut self) {
+        self.restart(Level::default());
+        self.failed = true;
+    }
+
+    /// Whether it has lately made this shift by itself.
+    pub fn is_relearnt(&self, shift: f64) -> bool {
+        self.level.count < 2 * LASTING && (self.jump - shift).abs() < shift.abs() / 2.0
+    }
+
+    /// The kernel has drifted. Times since then are kept, and failing those, the level is moved and must be checked.
+    pub fn outdate(&mut self, shift: f64) {
+        let moved = Level { log_time: self.level.log_time + shift, count: 0 };
+        let has_seen_it = self.rival.count > 0 && (self.rival.log_time - moved.log_time).abs() < shift.abs() / 2.0;
+        if !self.failed {
+            self.restart(if has_seen_it { self.rival } else { moved });
+        }
+    }
+
+    fn restart(&mut self, level: Level) {
+        *self = Self { unsaved: true, last: self.last, ..Self::new(self.candidate, level) };
+    }
+
+    /// How far the level has moved by steps that were each too small to notice, if that is far.
+    fn crept(&mut self, noise: Noise) -> Option<f64> {
+        if self.level.count < ANCHOR_AT {
+            return None;
+        }
+        let moved = self.level.log_time - *self.anchor.get_or_insert(self.level.log_time);
+        (moved.abs() > noise.agreement()).then(|| {
+            self.anchor = Some(self.level.log_time);
+            moved
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! What a tuner's times are about, in terms that hold in any weight file.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::cache::format::Key;
+use crate::binding::Binding;
+use crate::model::OpModel;
+use crate::{Query, SelectError};
+
+#[derive(Debug)]
+pub(super) struct Scope {
+    pub key: Key,
+    /// Every dim of the op, with the open ones at zero.
+    fixed: Vec<f64>,
+    /// Where among those each open dim goes.
+    open: Vec<usize>,
+    /// The name and parameters of each candidate that the caller has.
+    identities: BTreeMap<u32, String>,
+    candidates: HashMap<String, u32>,
+}
+
+impl Scope {
+    /// What the query leaves unsaid is taken to be as the weights have it.
+    pub fn new<T>(binding: &Binding<T>, query: &Query, open: &[String]) -> Result<Self, SelectError> {
+        let (model, setting) = (binding.model(), binding.setting()?);
+        let context = setting.context.map(|context| &model.section.contexts[context]);
+        let either = |asked: &String, measured: Option<&String>| measured.filter(|_| asked.is_empty()).unwrap_or(asked).clone();
+        let mut revisions: BTreeSet<_> = query.revisions.iter().collect();
+        if revisions.is_empty() {
+            revisions.extend(model.section.candidates.iter().flat_map(|entry| &entry.revisions));
+        }
+        let op = model.op();
+        let key = Key {
+            op: op.name.clone(),
+            dims: op.dims.clone(),
+            labels: op.labels.iter().cloned().zip(setting.labels.iter().cloned()).collect(),
+            device: setting.device.name.clone(),
+            stack: either(&query.stack, context.map(|context| &context.stack)),
+            method: either(&query.method, context.map(|context| &context.method)),
+            revisions: revisions.into_iter().filter(|revision| !revision.is_empty()).cloned().collect(),
+        };
+        let identities: BTreeMap<_, _> = binding.offered().map(|it| (it, identity(model, it))).collect();
+        Ok(Self {
+            fixed: binding.all_dims(&vec![0.0; open.len()])?,
+            open: open.iter().filter_map(|dim| op.dims.iter().position(|other| other == dim)).collect(),
+            candidates: identities.iter().map(|(candidate, identity)| (identity.clone(), *candidate)).collect(),
+            identities,
+            key,
+        })
+    }
+
+    pub fn identity(&self, candidate: u32) -> &str {
+        &self.identities[&candidate]
+    }
+
+    pub fn candidate(&self, identity: &str) -> Option<u32> {
+        self.candidates.get(identity).copied()
+    }
+
+    pub fn all_dims(&self, open: &[f64]) -> Vec<f64> {
+        let mut dims = self.fixed.clone();
+        self.open.iter().zip(open).for_each(|(place, value)| dims[*place] = value + 0.0);
+        dims
+    }
+
+    /// Absent if a dim that this tuner fixes has another value.
+    pub fn open_dims(&self, all: &[f64]) -> Option<Vec<f64>> {
+        let open: Vec<_> = self.open.iter().map(|place| all[*place]).collect();
+        (self.all_dims(&open) == all).then_some(open)
+    }
+}
+
+/// Unlike a kernel's id, this does not depend on what other candidates the file has.
+fn identity(model: &OpModel, candidate: u32) -> String {
+    let candidate = model.contender_at(candidate).candidate;
+    candidate.params.iter().fold(candidate.name.clone(), |text, (param, value)| format!("{text}:{param}={value}"))
+}

@@ -1,0 +1,120 @@
+//! All of a tuner that depends on the weights, so that one exchange swaps it.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use super::cache::CacheFile;
+use super::memory::Memory;
+use super::prior::{ARMS, Prior};
+use super::scope::Scope;
+use super::{CacheError, Notice, TuneOptions};
+use crate::binding::Binding;
+use crate::{Query, SelectError};
+
+pub(super) struct State<T> {
+    pub binding: Binding<T>,
+    pub scope: Scope,
+    pub options: TuneOptions,
+    cache: Option<CacheFile>,
+    memory: Mutex<Memory>,
+}
+
+impl<T> State<T> {
+    pub fn new(binding: Binding<T>, query: &Query, dims: &[String], options: TuneOptions) -> Result<Self, SelectError> {
+        let scope = Scope::new(&binding, query, dims)?;
+        let cache = options.cache.as_ref().map(|folder| CacheFile::new(folder, &scope.key));
+        Ok(Self { memory: Mutex::new(Memory::new(&options)), binding, scope, options, cache })
+    }
+
+    #[inline]
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn load(&self, notices: &mut Vec<Notice>) {
+        if let Some(contents) = self.cache.as_ref().and_then(|cache| cache.load(notices)) {
+            contents.give_to(&mut self.memory(), &self.scope, &self.options);
+        }
+    }
+
+    /// The memory is not locked while the disk is waited for.
+    pub fn save(&self, notices: &mut Vec<Notice>) -> Result<(), CacheError> {
+        let Some(cache) = &self.cache else { return Ok(()) };
+        let saved = cache.update(notices, |contents| {
+            let mut memory = self.memory();
+            let everything = std::mem::take(&mut memory.save_everything) || contents.problems.is_empty();
+            contents.take_from(&mut memory, &self.scope, &self.options, everything)
+        });
+        let contents = saved.inspect_err(|_| self.memory().save_everything = true)?;
+        contents.give_to(&mut self.memory(), &self.scope, &self.options);
+        Ok(())
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        let memory = self.memory();
+        self.cache.is_some() && (memory.save_everything || memory.problems.iter().any(|problem| problem.has_unsaved()))
+    }
+}
+
+impl<T: PartialEq> State<T> {
+    /// The locked memory, and the place in it of this problem, which has a prior with an arm for `wanted`.
+    #[inline]
+    pub fn enter(&self, dims: &[f64], wanted: Option<u32>) -> Result<(MutexGuard<'_, Memory>, usize), SelectError> {
+        let mut memory = self.memory();
+        let has_arm = |prior: &Prior| wanted.is_none_or(|candidate| prior.arm_of(candidate).is_some());
+        match memory.find(dims).filter(|place| memory.problems[*place].prior.as_ref().is_some_and(has_arm)) {
+            Some(place) => {
+                memory.problems[place].in_use = true;
+                Ok((memory, place))
+            }
+            None => {
+                // A neighbour from the cache can teach nothing until the model has been asked about it.
+                let neighbours = memory.unweighed_neighbours(dims);
+                drop(memory);
+                for neighbour in neighbours {
+                    self.weigh(&neighbour, None).ok();
+                }
+                self.weigh(dims, wanted)
+            }
+        }
+    }
+
+    /// Asks the model, without the lock.
+    #[cold]
+    fn weigh(&self, dims: &[f64], wanted: Option<u32>) -> Result<(MutexGuard<'_, Memory>, usize), SelectError> {
+        let choice = self.binding.choice(dims)?;
+        let tried = |memory: &mut Memory| memory.find(dims).map(|place| memory.problems[place].tried()).unwrap_or_default();
+        loop {
+            let before = tried(&mut self.memory());
+            let (mut failed, mut ran) = before.clone();
+            failed.retain(|candidate| Some(*candidate) != wanted);
+            ran.extend(wanted);
+            let count = ARMS.max(self.options.max_timings);
+            let prior = Prior::new(&self.binding, &choice, count, &failed, &ran);
+            let mut memory = self.memory();
+            if tried(&mut memory) != before {
+                continue;
+            }
+            let place = memory.find_or_add(dims);
+            let problem = &mut memory.problems[place];
+            let Some(prior) = prior else {
+                // The fault is more likely the device's than every kernel's, so the next call starts again.
+                problem.records.retain(|record| !record.failed);
+                return Err(self.nothing_runs(dims));
+            };
+            problem.is_miss = prior.is_miss(self.options.tolerance);
+            // Other weights may favour a kernel that took no part in the contest.
+            problem.settled = problem.settled.filter(|favourite| *favourite == prior.candidates[0]);
+            problem.set_prior(Some(prior));
+            return Ok((memory, place));
+        }
+    }
+
+    pub fn nothing_runs(&self, dims: &[f64]) -> SelectError {
+        let labels: Vec<_> = self.scope.key.labels.iter().map(|(_, value)| value.clone()).collect();
+        SelectError::NothingRuns {
+            problem: self.binding.model().problem_of(&self.scope.all_dims(dims), &labels).to_string(),
+            device: self.scope.key.device.clone(),
+            reasons: "each one that was tried failed".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Misses and observations, as the tables that kernelfleet reads.
+
+use std::collections::BTreeSet;
+
+use super::memory::Memory;
+use super::problem::Problem;
+use super::scope::Scope;
+use crate::format::manifest::CandidateEntry;
+use crate::model::OpModel;
+
+/// The most requested first.
+pub(super) fn misses(memory: &Memory, scope: &Scope) -> String {
+    let mut missed: Vec<_> = memory.problems.iter().filter(|problem| problem.is_miss && problem.requests > 0).collect();
+    missed.sort_by_key(|problem| std::cmp::Reverse(problem.requests));
+    let row = |problem: &&Problem| line(problem_cells(scope, problem).chain([problem.requests.to_string()]));
+    [line(problem_columns(scope).chain([text("count")]))].into_iter().chain(missed.iter().map(row)).collect()
+}
+
+/// One row for each problem and kernel. A guess is never a row.
+pub(super) fn observations(memory: &Memory, scope: &Scope, model: &OpModel) -> String {
+    let records = memory.problems.iter().flat_map(|problem| problem.records.iter().map(move |it| (problem, it)));
+    let seen = records.filter(|(_, record)| record.is_believed() || record.failed);
+    let seen: Vec<_> = seen.map(|(problem, it)| (problem, it, &model.section.candidates[it.candidate as usize])).collect();
+    let params: BTreeSet<_> = seen.iter().flat_map(|(.., entry)| entry.candidate.params.keys()).collect();
+    let columns = ["device", "stack", "method", "candidate", "revision", "status", "time_us"].map(text);
+    let param_columns = params.iter().map(|param| text(&format!("param_{param}")));
+    let mut table = line(problem_columns(scope).chain(columns).chain(param_columns));
+    for (problem, record, entry) in seen {
+        let (key, status) = (&scope.key, if record.failed { "failed" } else { "ok" });
+        let names = [&*key.device, &key.stack, &key.method, &entry.candidate.name, revision(scope, entry), status];
+        // Seven digits hide the rounding of the log.
+        let time_us = if record.failed { String::new() } else { (libm::exp(record.level.log_time) as f32).to_string() };
+        let values = params.iter().map(|param| match entry.candidate.params.get(*param) {
+            Some(value) if value.as_number().is_some() => value.to_string(),
+            Some(value) => text(&value.to_string()),
+            None => String::new(),
+        });
+        table += &line(problem_cells(scope, problem).chain(names.map(text)).chain([time_us]).chain(values));
+    }
+    table
+}
+
+/// The revision that ran, or nothing if the caller's list leaves that in doubt.
+fn revision<'s>(scope: &'s Scope, entry: &CandidateEntry) -> &'s str {
+    let held = &scope.key.revisions;
+    let measured: Vec<_> = held.iter().filter(|revision| entry.revisions.contains(revision)).collect();
+    let has_revisions = entry.revisions.iter().any(|revision| !revision.is_empty());
+    match (&measured[..], &held[..]) {
+        ([only], _) => only,
+        ([], [only]) if has_revisions => only,
+        _ => "",
+    }
+}
+
+fn problem_columns(scope: &Scope) -> impl Iterator<Item = String> {
+    scope.key.dims.iter().chain(scope.key.labels.iter().map(|(name, _)| name)).map(|name| text(name))
+}
+
+fn problem_cells(scope: &Scope, problem: &Problem) -> impl Iterator<Item = String> {
+    let dims = scope.all_dims(&problem.dims).into_iter().map(|dim| dim.to_string());
+    dims.chain(scope.key.labels.iter().map(|(_, value)| text(value)))
+}
+
+fn line(cells: impl Iterator<Item = String>) -> String {
+    cells.collect::<Vec<_>>().join(",") + "\n"
+}
+
+/// Quoted if need be, and behind a `'` if a spreadsheet would take it for a formula. `import` takes the `'` off.
+fn text(cell: &str) -> String {
+    let guard = if cell.trim_start_matches('\'').trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    if cell.contains([',', ';', '"', '\t', '\n', '\r']) {
+        format!("\"{guard}{}\"", cell.replace('"', "\"\""))
+    } else {
+        format!("{guard}{cell}")
+    }
+}
