@@ -15,7 +15,11 @@ impl Bins {
 
     /// A missing value falls in the lowest bin.
     pub fn apply<'a>(&'a self, features: &'a [f32]) -> impl Iterator<Item = u8> + 'a {
-        self.cuts.iter().zip(features).map(|(cuts, value)| cuts.partition_point(|cut| cut <= value) as u8)
+        features.iter().take(self.cuts.len()).enumerate().map(|(feature, value)| self.of(feature, *value))
+    }
+
+    pub(crate) fn of(&self, feature: usize, value: f32) -> u8 {
+        self.cuts[feature].partition_point(|cut| *cut <= value) as u8
     }
 
     pub(crate) fn write(&self, prefix: &str, writer: &mut TensorWriter) {

@@ -1,11 +1,11 @@
 //! A candidate's time, and how sure that is.
 
-use super::Contender;
 use super::calibration::Site;
 use super::features::Subject;
-use super::forest::Forest;
+use super::panel::Panel;
 use super::roofline::Work;
 use super::setting::{Setting, Source, Surroundings, has_specs};
+use super::{Contender, Head};
 use crate::Basis;
 
 /// Standard deviations on each side of a 90% interval.
@@ -89,10 +89,18 @@ impl Setting<'_> {
         Subject { dims, labels: &self.sized_labels, device: &self.device, params: &contender.candidate.params }
     }
 
-    pub(crate) fn binned(&self, subject: &Subject<'_>, source: &Source<'_>, candidate: Option<u32>) -> (Vec<u8>, Work) {
-        let (model, mut features) = (self.model, Vec::new());
-        let work = model.layout.fill(&model.section, subject, &source.placement(candidate), &mut features);
-        (model.bins.apply(&features).collect(), work)
+    /// The log of each one's [`Self::estimate`], given a panel for each source.
+    pub(super) fn log_times(&self, panels: &[Panel<'_>], contenders: &[Contender<'_>]) -> Vec<f64> {
+        let (panel, dims) = (&panels[0], panels[0].dims);
+        if self.new_device || self.calibration().is_some() || !self.outcomes_in(self.context, dims).is_empty() {
+            return contenders.iter().map(|contender| libm::log(self.estimate(dims, *contender).time_us)).collect();
+        }
+        let log_time = |(contender, [correction]): (&Contender<'_>, [f64; 1])| {
+            let work = self.model.layout.work(&self.model.section, &self.subject(dims, *contender));
+            let log_time = self.corrected(panel.source, *contender, [work, panel.work(*contender)], correction);
+            libm::log(libm::exp(bounded(log_time)))
+        };
+        contenders.iter().zip(panel.ask([Head::Time], contenders)).map(log_time).collect()
     }
 
     fn basis(&self, contender: Contender<'_>, outside: f64) -> Basis {
@@ -101,7 +109,8 @@ impl Setting<'_> {
         let ran_here = source.ran(contender.index);
         if self.new_device {
             Basis::NewDevice
-        } else if !ran_here && !contender.index.is_some_and(|index| on_device.any(|series| series.ran.contains(&index)))
+        } else if !ran_here
+            && !contender.index.is_some_and(|index| on_device.any(|series| series.ran.binary_search(&index).is_ok()))
         {
             Basis::NewCandidate
         } else if outside > 0.0 || !ran_here || self.stale || self.borrowed_labels().is_some() {
@@ -139,7 +148,8 @@ impl Setting<'_> {
         };
         let borrowed = mean(&|curve| curve.log_time);
         let portable = self.typical.zip(self.model.heads.portable.as_ref()).map(|(typical, head)| {
-            typical.log_time(work) + head.predict(&self.binned(query, &self.sources[0], contender.index).0)
+            let bins = self.model.binned(query, &self.sources[0].placement(contender.index));
+            typical.log_time(work) + head.predict(&bins)
         });
         let centre =
             portable.map_or(borrowed, |portable| PORTABLE_SHARE * portable + (1.0 - PORTABLE_SHARE) * borrowed);
@@ -156,31 +166,39 @@ impl Setting<'_> {
     }
 
     fn curve(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, source: &Source<'_>) -> Curve {
-        let (model, series) = (self.model, source.series);
-        let (bins, source_work) = self.binned(&self.as_source(source, query), source, contender.index);
-        let predict = |head: &Option<Forest>| head.as_ref().map_or(0.0, |forest| forest.predict(&bins));
+        let panel = Panel::new(self.model, source, query.dims);
+        let source_work = panel.work(contender);
+        let [correction, spread] = panel.ask([Head::Time, Head::Spread], &[contender])[0];
         let values = query.dims.iter().copied().chain([source_work.flops, source_work.bytes]);
-        let beyond =
-            |value: f64, limit: f64| if value > limit { libm::log((value + 1.0) / (limit + 1.0)) } else { 0.0 };
-        let gaps = values.zip(&series.ranges).map(|(value, (low, high))| beyond(value, *high).max(beyond(*low, value)));
+        let ranges = values.zip(&source.series.ranges);
+        let gaps = ranges.map(|(value, (low, high))| beyond(value, *high).max(beyond(*low, value)));
         let outside = gaps.fold(0.0, f64::max);
+        let in_range = self.model.section.half_width * libm::exp(spread);
+        Curve {
+            log_time: self.corrected(source, contender, [work, source_work], correction),
+            half_width: libm::hypot(in_range, self.reach(outside, source)),
+            outside,
+        }
+    }
 
+    /// The log time by one source, from the time head's correction.
+    fn corrected(
+        &self,
+        source: &Source<'_>,
+        contender: Contender<'_>,
+        [work, source_work]: [Work; 2],
+        mut correction: f64,
+    ) -> f64 {
+        let series = source.series;
         let [.., (_, most_flops), (_, most_bytes)] = series.ranges[..] else { unreachable!("validated on loading") };
         let larger = beyond(source_work.bytes, most_bytes).max(beyond(source_work.flops, most_flops));
-        let mut correction = predict(&model.heads.time);
         if correction > 0.0 {
             // What slows a kernel below its roofline, such as idle SMs, matters less as the problem grows.
             correction *= libm::exp(-FADE_POWER * larger);
         }
         let moved = source.moved.map_or(0.0, |moved| moved.log_time(work) - series.roofline.log_time(source_work));
-        let base =
-            series.roofline_of(contender.index).log_time(source_work) + model.section.contexts[source.context].offset;
-        let in_range = model.section.half_width * libm::exp(predict(&model.heads.spread));
-        Curve {
-            log_time: base + correction + moved,
-            half_width: libm::hypot(in_range, self.reach(outside, source)),
-            outside,
-        }
+        let offset = self.model.section.contexts[source.context].offset;
+        series.roofline_of(contender.index).log_time(source_work) + offset + correction + moved
     }
 
     /// Past the measured range the trees know less and less, until only the roofline is left.
@@ -212,6 +230,11 @@ impl Setting<'_> {
             candidate: contender.index,
         }
     }
+}
+
+/// In log units.
+fn beyond(value: f64, limit: f64) -> f64 {
+    if value > limit { libm::log((value + 1.0) / (limit + 1.0)) } else { 0.0 }
 }
 
 fn bounded(log_time: f64) -> f64 {

@@ -53,6 +53,32 @@ pub struct Placement<'a> {
     pub outdated: bool,
 }
 
+/// What a feature may change with, once the device and labels are settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Varies {
+    pub dims: bool,
+    pub candidate: bool,
+}
+
+impl Varies {
+    const DIMS: Self = Self { dims: true, candidate: false };
+    const CANDIDATE: Self = Self { dims: false, candidate: true };
+    pub const BOTH: Self = Self { dims: true, candidate: true };
+
+    fn or(self, other: Self) -> Self {
+        Self { dims: self.dims || other.dims, candidate: self.candidate || other.candidate }
+    }
+}
+
+/// One value for each feature, before rounding.
+#[derive(Clone, Debug)]
+pub(crate) struct Filled {
+    pub values: Vec<f64>,
+    work: Work,
+    /// By the series' own roofline.
+    device_us: f64,
+}
+
 /// An op's formulas, bound to slots: dims, label sizes, specs, numeric parameters, and then each formula's result.
 #[derive(Clone, Debug)]
 pub struct Layout {
@@ -60,6 +86,13 @@ pub struct Layout {
     sized_labels: Vec<usize>,
     dtype_label: Option<usize>,
     formulas: Vec<BoundFormula>,
+    /// For each slot.
+    varies: Vec<Varies>,
+    /// Where these runs of features start.
+    first_formula: usize,
+    first_spec_term: usize,
+    first_fitted_term: usize,
+    first_text_param: usize,
 }
 
 impl Layout {
@@ -69,10 +102,16 @@ impl Layout {
         let mut names = op.dims.clone();
         names.extend(sized_labels.iter().map(|label| format!("{}_bytes", op.labels[*label])));
         names.extend(vocabulary.specs.iter().cloned());
+        let mut varies = vec![Varies::DIMS; op.dims.len()];
+        varies.resize(names.len(), Varies::default());
         names.extend(vocabulary.numeric_params.iter().map(|param| format!("param_{param}")));
-        let mut formulas = Vec::new();
+        varies.resize(names.len(), Varies::CANDIDATE);
+        let (mut formulas, first_formula) = (Vec::new(), names.len());
         for (name, formula) in formulas_of(op) {
-            formulas.push(formula.bind(|input| names.iter().position(|known| known == input)));
+            let slot_of = |input: &str| names.iter().position(|known| known == input);
+            let inputs = formula.names().iter().filter_map(|input| slot_of(input));
+            varies.push(inputs.map(|slot| varies[slot]).fold(Varies::default(), Varies::or));
+            formulas.push(formula.bind(slot_of));
             names.push(name.to_owned());
         }
         names.extend(op.dims.iter().map(|dim| format!("alignment({dim})")));
@@ -80,17 +119,31 @@ impl Layout {
             pairs(op.dims.len()).map(move |(left, right)| format!("{} {sign} {}", op.dims[left], op.dims[right]))
         };
         names.extend(paired('*').chain(SPEC_TERMS.map(str::to_owned)));
+        let first_spec_term = names.len() - SPEC_TERMS.len();
 
         let feature = |kind, portable| move |name: String| Feature { name, kind, portable };
         let mut features: Vec<_> = names.into_iter().map(feature(FeatureKind::Number, true)).collect();
         features.extend(paired('/').map(feature(FeatureKind::Ratio, true)));
         features.extend(op.dims.iter().cloned().map(feature(FeatureKind::Staggered, true)));
+        let first_fitted_term = features.len();
         features.extend(FITTED_TERMS.map(str::to_owned).map(feature(FeatureKind::Number, false)));
         features.extend(["device", "stack", "method"].map(str::to_owned).map(feature(FeatureKind::Category, false)));
         let text_params = vocabulary.text_params.keys().map(|param| format!("param_{param}"));
         let identities = op.labels.iter().cloned().chain(text_params).chain(["candidate".to_owned()]);
         features.extend(identities.map(feature(FeatureKind::Category, true)));
-        Self { features, sized_labels, dtype_label: op.labels.iter().position(|label| label == "dtype"), formulas }
+        let first_text_param = features.len() - 1 - vocabulary.text_params.len();
+        let dtype_label = op.labels.iter().position(|label| label == "dtype");
+        Self {
+            features,
+            sized_labels,
+            dtype_label,
+            formulas,
+            varies,
+            first_formula,
+            first_spec_term,
+            first_fitted_term,
+            first_text_param,
+        }
     }
 
     pub fn features(&self) -> &[Feature] {
@@ -107,6 +160,13 @@ impl Layout {
 
     /// Replaces the contents of `out` with one value for each of [`Self::features`].
     pub fn fill(&self, section: &OpSection, subject: &Subject<'_>, at: &Placement<'_>, out: &mut Vec<f32>) -> Work {
+        let filled = self.filled(section, subject, at);
+        out.clear();
+        out.extend(filled.values.iter().map(|value| *value as f32));
+        filled.work
+    }
+
+    pub(crate) fn filled(&self, section: &OpSection, subject: &Subject<'_>, at: &Placement<'_>) -> Filled {
         let (mut values, work) = self.evaluate(section, subject, self.formulas.len());
         let dims = subject.dims;
         values.extend(dims.iter().map(|dim| f64::from((*dim as u64).trailing_zeros().min(MAX_ALIGNMENT_BITS))));
@@ -114,7 +174,8 @@ impl Layout {
         values.extend(spec_terms(work, Peaks::of(subject.device, self.dtype(subject.labels))));
         values.extend(pairs(dims.len()).map(|(left, right)| dims[left] / dims[right]));
         values.extend(dims);
-        values.extend(fitted_terms(work, at));
+        let device_us = at.series.roofline.time_us(work);
+        values.extend(fitted_terms(work, device_us, at));
 
         let (vocabulary, context) = (&section.vocabulary, &section.contexts[at.context]);
         values.push(category(Some(context.device)));
@@ -125,9 +186,38 @@ impl Layout {
             _ => 0.0,
         }));
         values.push(at.candidate.map_or(0, |index| section.candidates[index as usize].category).into());
-        out.clear();
-        out.extend(values.iter().map(|value| *value as f32));
-        work
+        Filled { values, work, device_us }
+    }
+
+    /// Moves the features that vary with both dims and candidate to another candidate, with these numeric parameters.
+    pub(crate) fn refill(&self, filled: &mut Filled, params: &[f64], peaks: Peaks, at: &Placement<'_>) {
+        let values = &mut filled.values;
+        values[self.first_formula - params.len()..self.first_formula].copy_from_slice(params);
+        for (slot, formula) in (self.first_formula..).zip(&self.formulas) {
+            if self.varies[slot].candidate {
+                values[slot] = formula.evaluate(values);
+            }
+        }
+        let work = self.work_in(values);
+        if work != filled.work {
+            values[self.first_spec_term..][..SPEC_TERMS.len()].copy_from_slice(&spec_terms(work, peaks));
+            (filled.work, filled.device_us) = (work, at.series.roofline.time_us(work));
+        }
+        let fitted = fitted_terms(work, filled.device_us, at);
+        values[self.first_fitted_term..][..fitted.len()].copy_from_slice(&fitted);
+    }
+
+    /// For each feature, within one series.
+    pub(crate) fn varies(&self, series: &Series) -> Vec<Varies> {
+        let work = self.varies[self.first_formula].or(self.varies[self.first_formula + 1]);
+        let own_rooflines = Varies { dims: false, candidate: !series.candidate_rooflines.is_empty() };
+        let mut varies = self.varies.clone();
+        varies.resize(self.first_fitted_term, Varies::DIMS);
+        varies[self.first_spec_term..][..SPEC_TERMS.len()].fill(work);
+        varies.extend([work.or(own_rooflines); 2]);
+        varies.resize(self.first_text_param, Varies::default());
+        varies.resize(self.features.len(), Varies::CANDIDATE);
+        varies
     }
 
     /// The slots, as far as the first `formulas` formulas.
@@ -137,16 +227,24 @@ impl Layout {
         slots.extend(subject.dims);
         let sizes = self.sized_labels.iter().map(|label| dtype_bytes(&subject.labels[*label]));
         let specs = vocabulary.specs.iter().map(|spec| subject.device.spec(spec));
-        let params = vocabulary.numeric_params.iter().map(|param| subject.params.get(param)?.as_number());
-        slots.extend(sizes.chain(specs).chain(params).map(|value| value.unwrap_or(f64::NAN)));
-        let inputs = slots.len();
+        slots.extend(sizes.chain(specs).map(|value| value.unwrap_or(f64::NAN)));
+        slots.extend(numeric_params(section, subject.params));
         for formula in &self.formulas[..formulas] {
             slots.push(formula.evaluate(&slots));
         }
-        let amount = |value: f64| if value > 0.0 { value.min(MAX_WORK) } else { 0.0 };
-        let work = Work { flops: amount(slots[inputs]), bytes: amount(slots[inputs + 1]) };
+        let work = self.work_in(&slots);
         (slots, work)
     }
+
+    fn work_in(&self, slots: &[f64]) -> Work {
+        let amount = |value: f64| if value > 0.0 { value.min(MAX_WORK) } else { 0.0 };
+        Work { flops: amount(slots[self.first_formula]), bytes: amount(slots[self.first_formula + 1]) }
+    }
+}
+
+pub(crate) fn numeric_params(section: &OpSection, params: &Params) -> impl Iterator<Item = f64> {
+    let values = section.vocabulary.numeric_params.iter().map(|param| params.get(param)?.as_number());
+    values.map(|value| value.unwrap_or(f64::NAN))
 }
 
 fn formulas_of(op: &Op) -> impl Iterator<Item = (&str, &Formula)> {
@@ -177,9 +275,10 @@ fn spec_terms(work: Work, peaks: Peaks) -> [f64; SPEC_TERMS.len()] {
 
 const FITTED_TERMS: [&str; 3] = ["roofline time", "candidate's / device's roofline", "outdated revision"];
 
-fn fitted_terms(work: Work, at: &Placement<'_>) -> [f64; FITTED_TERMS.len()] {
-    let time = at.series.roofline_of(at.candidate).time_us(work);
-    [time, time / at.series.roofline.time_us(work), f64::from(u8::from(at.outdated))]
+fn fitted_terms(work: Work, device_us: f64, at: &Placement<'_>) -> [f64; FITTED_TERMS.len()] {
+    let own = at.candidate.and_then(|index| at.series.candidate_rooflines.get(&index));
+    let time = own.map_or(device_us, |roofline| roofline.time_us(work));
+    [time, time / device_us, f64::from(u8::from(at.outdated))]
 }
 
 fn code(known: &[String], value: &str) -> f64 {

@@ -63,7 +63,24 @@ struct Node {
     set: u32,
 }
 
+/// One node, for those who lay a tree out anew.
+#[derive(Clone, Copy)]
+pub(crate) enum Step<'f> {
+    Leaf(i16),
+    /// The right child follows the left. There is a threshold if the set is all that lies above it.
+    Split {
+        feature: usize,
+        set: &'f BinSet,
+        threshold: Option<u8>,
+        left: usize,
+    },
+}
+
 const EMPTY_SET: u32 = u8::MAX as u32;
+
+/// These bound the work for one candidate. The trainer stops at 1,000 trees, each 16 deep.
+const MAX_TREES: usize = 2048;
+const MAX_DEPTH: u8 = 24;
 
 /// Trees walked side by side, so that their cache misses overlap.
 const LANES: usize = 8;
@@ -118,7 +135,23 @@ impl Forest {
         let (groups, rest) = self.roots.as_chunks::<LANES>();
         let sum = groups.iter().map(|roots| self.walk(roots, bins)).sum::<i64>()
             + rest.iter().map(|root| self.walk(&[*root], bins)).sum::<i64>();
+        self.scale(sum)
+    }
+
+    /// The prediction that a sum of leaves stands for.
+    pub(crate) fn scale(&self, sum: i64) -> f64 {
         self.encoded.base + sum as f64 * self.encoded.leaf_unit
+    }
+
+    /// `place` is counted from the tree's root.
+    pub(crate) fn step(&self, tree: usize, place: usize) -> Step<'_> {
+        let index = self.roots[tree] as usize + place;
+        let Node { feature, left, set } = self.nodes[index];
+        if usize::from(left) == place {
+            return Step::Leaf(self.values[index]);
+        }
+        let (threshold, set) = (u8::try_from(set).ok(), &self.sets[set as usize]);
+        Step::Split { feature: feature.into(), set, threshold, left: left.into() }
     }
 
     fn walk<const N: usize>(&self, roots: &[u32; N], bins: &[u8]) -> i64 {
@@ -143,10 +176,15 @@ impl Forest {
         let (mut tests, mut leaves) = (encoded.tests.iter().map(|test| *test as u8), encoded.leaves.iter());
         // The next node's place in its tree, and how many nodes that tree is known to have.
         let (mut place, mut size) = (0u16, 0u16);
+        let (mut depth, mut level_end) = (0, 0);
         for (index, kind) in encoded.kinds.iter().enumerate() {
             if place == size {
-                (place, size) = (0, 1);
+                (place, size, depth, level_end) = (0, 1, 0, 1);
                 roots.push(index as u32);
+                ensure(roots.len() <= MAX_TREES, "a head has too many trees")?;
+            } else if place == level_end {
+                (depth, level_end) = (depth + 1, size);
+                ensure(depth <= MAX_DEPTH, "a tree is too deep")?;
             }
             if *kind == 0 {
                 values[index] = *leaves.next().ok_or_else(broken)?;

@@ -6,16 +6,20 @@ pub(crate) mod estimate;
 pub(crate) mod features;
 pub(crate) mod forest;
 pub(crate) mod measured;
+mod panel;
+mod plan;
 pub(crate) mod rank;
 pub(crate) mod roofline;
 pub(crate) mod setting;
+mod sieve;
 
 use kernelfleet_ops::{Candidate, Op, Problem};
 
 use self::bins::Bins;
-use self::features::Layout;
+use self::features::{Layout, Placement, Subject};
 use self::forest::Forest;
 use self::measured::Measured;
+use self::plan::Plans;
 use crate::LoadError;
 use crate::error::ensure;
 use crate::format::manifest::OpSection;
@@ -36,7 +40,29 @@ pub struct Heads {
     pub failure: Option<Forest>,
 }
 
+/// The heads that speak for one source.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Head {
+    Time,
+    Selection,
+    Spread,
+    Failure,
+}
+
+impl Head {
+    const ALL: [Self; 4] = [Self::Time, Self::Selection, Self::Spread, Self::Failure];
+}
+
 impl Heads {
+    fn get(&self, head: Head) -> Option<&Forest> {
+        match head {
+            Head::Time => self.time.as_ref(),
+            Head::Selection => self.selection.as_ref(),
+            Head::Spread => self.spread.as_ref(),
+            Head::Failure => self.failure.as_ref(),
+        }
+    }
+
     pub fn named(&self) -> impl Iterator<Item = (&'static str, &Forest)> {
         let all = [
             ("time", &self.time),
@@ -56,6 +82,7 @@ pub struct OpModel {
     pub bins: Bins,
     pub heads: Heads,
     pub measured: Measured,
+    plans: Plans,
 }
 
 /// A candidate to score, which the model may never have seen.
@@ -72,7 +99,7 @@ impl OpModel {
         let layout = Layout::new(&section);
         section.features = layout.features().iter().map(|feature| feature.name.clone()).collect();
         let measured = Measured::new(section.definition.dims.len(), Vec::new(), false);
-        Self { layout, section, bins: Bins::default(), heads: Heads::default(), measured }
+        Self { layout, section, bins: Bins::default(), heads: Heads::default(), measured, plans: Plans::default() }
     }
 
     pub fn op(&self) -> &Op {
@@ -125,6 +152,12 @@ impl OpModel {
         }
     }
 
+    fn binned(&self, subject: &Subject<'_>, at: &Placement<'_>) -> Vec<u8> {
+        let mut features = Vec::new();
+        self.layout.fill(&self.section, subject, at, &mut features);
+        self.bins.apply(&features).collect()
+    }
+
     pub(crate) fn write(&self, writer: &mut TensorWriter) {
         let name = &self.op().name;
         self.bins.write(&format!("{name}/bins"), writer);
@@ -150,6 +183,6 @@ impl OpModel {
         };
         let bins = Bins::read(&format!("{name}/bins"), reader, features)?;
         let measured = Measured::read(&format!("{name}/measured"), reader, &section)?;
-        Ok(Self { section, layout, bins, heads, measured })
+        Ok(Self { section, layout, bins, heads, measured, plans: Plans::default() })
     }
 }

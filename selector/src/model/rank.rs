@@ -1,12 +1,14 @@
 //! Which candidates can run a problem, and in what order to prefer them.
 
+use std::cell::LazyCell;
 use std::fmt;
 
-use kernelfleet_ops::{Constraint, KernelSpace, Problem, Scope, Verdict};
+use kernelfleet_ops::{Constraint, Problem, Scope, Verdict};
 
-use super::Contender;
 use super::measured::Outcome;
+use super::panel::Panel;
 use super::setting::Setting;
+use super::{Contender, Head};
 
 /// How many candidates, within what score of the leader, the time head is asked about, and its weight beside the score.
 const FINALISTS: usize = 4;
@@ -105,10 +107,11 @@ impl<'m> Setting<'m> {
         contenders: &[Contender<'_>],
         needs_score: impl Fn(&Standing<'m>) -> bool,
     ) -> Vec<Ranked<'m>> {
-        let problem = self.model.problem_of(dims, &self.labels);
         let mut outcomes = self.contest(dims);
         let pick = outcomes.first().copied();
         outcomes.sort_by_key(|outcome| outcome.candidate);
+        let (records, mut unscored) = (self.records(), Vec::new());
+        let problem = LazyCell::new(|| self.model.problem_of(dims, &self.labels));
         let judge = |(position, contender): (usize, &Contender<'_>)| {
             let outcome = outcomes.binary_search_by_key(&contender.index, |outcome| Some(outcome.candidate)).ok();
             let (standing, score) = match outcome.map(|found| outcomes[found]) {
@@ -118,85 +121,134 @@ impl<'m> Setting<'m> {
                     let best = pick.and_then(|pick| pick.time_us).unwrap_or(time);
                     (Standing::Runs, selection_score(libm::log(f64::from(time) / f64::from(best))))
                 }
-                None => match self.standing(&problem, *contender) {
-                    standing if needs_score(&standing) => self.scored(dims, *contender, standing),
-                    standing => (standing, 0.0),
-                },
+                None => {
+                    let standing = self.standing(|| &problem, &records, *contender);
+                    unscored.extend(needs_score(&standing).then_some(position));
+                    (standing, 0.0)
+                }
             };
             Ranked { position, standing, score }
         };
         let mut ranked: Vec<_> = contenders.iter().enumerate().map(judge).collect();
+        let panels =
+            LazyCell::new(|| self.sources.iter().map(|it| Panel::new(self.model, it, dims)).collect::<Vec<_>>());
+        if !unscored.is_empty() {
+            let scores = self.scores(&panels, &unscored.iter().map(|it| contenders[*it]).collect::<Vec<_>>());
+            for (position, (score, risk)) in unscored.into_iter().zip(scores) {
+                let ranked = &mut ranked[position];
+                ranked.score = score;
+                if ranked.standing == Standing::Runs && risk > 0.5 {
+                    ranked.standing = Standing::LikelyToFail;
+                }
+            }
+        }
         ranked.sort_by(|left, right| {
             left.standing.tier().cmp(&right.standing.tier()).then(left.score.total_cmp(&right.score))
         });
         if pick.is_none_or(|pick| pick.time_us.is_none()) && self.model.heads.selection.is_some() {
-            self.settle_close_call(dims, contenders, &mut ranked);
+            self.settle_close_call(&panels, contenders, &mut ranked);
         }
         ranked
     }
 
     /// The two heads err differently, so the time head, which costs more, gets a vote among the leaders.
-    fn settle_close_call(&self, dims: &[f64], contenders: &[Contender<'_>], ranked: &mut [Ranked<'m>]) {
+    fn settle_close_call(&self, panels: &[Panel<'_>], contenders: &[Contender<'_>], ranked: &mut [Ranked<'m>]) {
         let Some(&leader) = ranked.first() else { return };
         let is_close = |it: &&Ranked<'_>| it.standing == Standing::Runs && it.score <= leader.score + CLOSE_CALL;
         let count = ranked.iter().take(FINALISTS).take_while(is_close).count();
         if count > 1 {
-            let log_time = |it: &Ranked<'_>| libm::log(self.estimate(dims, contenders[it.position]).time_us);
-            let mut finalists: Vec<_> =
-                ranked[..count].iter().map(|it| (it.score + TIME_VOTE * log_time(it), *it)).collect();
+            let close: Vec<_> = ranked[..count].iter().map(|it| contenders[it.position]).collect();
+            let votes = ranked.iter().zip(self.log_times(panels, &close));
+            let mut finalists: Vec<_> = votes.map(|(it, log_time)| (it.score + TIME_VOTE * log_time, *it)).collect();
             finalists.sort_by(|left, right| left.0.total_cmp(&right.0));
             ranked.iter_mut().zip(finalists).for_each(|(place, (_, finalist))| *place = finalist);
         }
     }
 
-    fn standing(&self, problem: &Problem, contender: Contender<'_>) -> Standing<'m> {
+    /// What the device's series and calibration say of each candidate, whatever the dims.
+    fn records(&self) -> Vec<Record> {
+        let section = &self.model.section;
+        let mut records = vec![Record::default(); section.candidates.len()];
+        let mut mark = |candidates: &[u32], mark: fn(&mut Record)| {
+            candidates.iter().for_each(|index| records.get_mut(*index as usize).into_iter().for_each(mark));
+        };
+        let device = self.context.map(|context| section.contexts[context].device);
+        for series in section.series.iter().filter(|series| Some(series.device) == device) {
+            if !section.kernels.is_empty() {
+                mark(&series.ran, |record| record.ran_on_device = true);
+            }
+            if Some(series.variant) == self.variant {
+                mark(&series.failed, |record| record.always_failed = true);
+            }
+        }
+        for (variant, index) in self.calibration().iter().flat_map(|calibration| &calibration.failed) {
+            if Some(*variant) == self.variant {
+                mark(&[*index], |record| record.always_failed = true);
+            }
+        }
+        self.sources.iter().for_each(|source| mark(&source.series.ran, |record| record.ran_in_source = true));
+        records
+    }
+
+    fn standing<'p>(
+        &self,
+        problem: impl Fn() -> &'p Problem,
+        records: &[Record],
+        contender: Contender<'_>,
+    ) -> Standing<'m> {
         let section = &self.model.section;
         let Some(index) = contender.index else { return Standing::Runs };
-        let scope = Scope { op: self.model.op(), problem, params: &contender.candidate.params, device: &self.device };
-        let kernels = || section.candidates[index as usize].kernels.iter().map(|kernel| &section.kernels[*kernel]);
+        let (kernels, record) = (&section.candidates[index as usize].kernels, records[index as usize]);
         let mut standing = Standing::Runs;
-        for verdict in kernels().map(|kernel: &'m KernelSpace| kernel.verdict(&scope)) {
-            match verdict {
+        for kernel in kernels {
+            let params = &contender.candidate.params;
+            let scope = Scope { op: self.model.op(), problem: problem(), params, device: &self.device };
+            match section.kernels[*kernel].verdict(&scope) {
                 Verdict::Breaks(constraint) => return Standing::Breaks(constraint),
                 Verdict::RejectsLabel(label) => return Standing::RejectsLabel(label),
                 Verdict::Unchecked(constraint) if self.new_device => standing = Standing::Unchecked(constraint),
                 Verdict::Unchecked(_) | Verdict::Runs => {}
             }
         }
-        let holds = |candidates: &[u32]| candidates.binary_search(&index).is_ok();
-        let device = self.context.map(|context| section.contexts[context].device);
-        let on_device = || section.series.iter().filter(|series| Some(series.device) == device);
         // A pack's own word on labels outweighs the absence of samples.
-        let vouched_for = kernels().next().is_some() && on_device().any(|series| holds(&series.ran));
-        let calibrated = self.calibration().zip(self.variant);
-        if calibrated.is_some_and(|(calibration, variant)| calibration.failed.contains(&(variant, index)))
-            || on_device().any(|series| Some(series.variant) == self.variant && holds(&series.failed))
-        {
+        let vouched_for = !kernels.is_empty() && record.ran_on_device;
+        if record.always_failed {
             Standing::AlwaysFailedHere
-        } else if vouched_for || self.sources.iter().any(|source| holds(&source.series.ran)) {
+        } else if vouched_for || record.ran_in_source {
             standing
         } else {
             Standing::NeverRanHere
         }
     }
 
-    fn scored(&self, dims: &[f64], contender: Contender<'_>, standing: Standing<'m>) -> (Standing<'m>, f64) {
-        let (heads, query) = (&self.model.heads, self.subject(dims, contender));
-        let (mut score, mut risk, mut total) = (0.0, 0.0, 0.0);
-        for source in &self.sources {
-            let (bins, _) = self.binned(&self.as_source(source, &query), source, contender.index);
-            let vote = source.vote(contender.index);
-            score += vote * heads.selection.as_ref().map_or(0.0, |head| head.predict(&bins));
-            risk += vote * heads.failure.as_ref().map_or(0.0, |head| head.predict(&bins));
-            total += vote;
-        }
-        let score = match (&heads.selection, self.calibration()) {
-            (None, _) => libm::log(self.estimate(dims, contender).time_us),
-            (Some(_), None) => score / total,
-            (Some(_), Some(calibration)) => {
-                score / total + calibration.correction(&self.calibration_input(dims, contender).1)
+    /// Each one's score, and its chance of failing.
+    fn scores(&self, panels: &[Panel<'_>], contenders: &[Contender<'_>]) -> Vec<(f64, f64)> {
+        let mut sums = vec![(0.0, 0.0, 0.0); contenders.len()];
+        for panel in panels {
+            let answers = contenders.iter().zip(panel.ask([Head::Selection, Head::Failure], contenders));
+            for ((contender, [score, risk]), sum) in answers.zip(&mut sums) {
+                let vote = panel.source.vote(contender.index);
+                *sum = (sum.0 + vote * score, sum.1 + vote * risk, sum.2 + vote);
             }
+        }
+        let dims = panels[0].dims;
+        let mean = |(contender, (score, risk, total)): (&Contender<'_>, (f64, f64, f64))| {
+            let score = match (&self.model.heads.selection, self.calibration()) {
+                (None, _) => libm::log(self.estimate(dims, *contender).time_us),
+                (Some(_), None) => score / total,
+                (Some(_), Some(calibration)) => {
+                    score / total + calibration.correction(&self.calibration_input(dims, *contender).1)
+                }
+            };
+            (score, risk / total)
         };
-        (if standing == Standing::Runs && risk / total > 0.5 { Standing::LikelyToFail } else { standing }, score)
+        contenders.iter().zip(sums).map(mean).collect()
     }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Record {
+    ran_on_device: bool,
+    ran_in_source: bool,
+    always_failed: bool,
 }

@@ -1,17 +1,21 @@
 //! Resolves a device, stack, method and labels to the measurements that can speak for them.
 
-use kernelfleet_ops::{Device, dtype_bytes};
+use std::collections::BTreeSet;
 
-use super::OpModel;
+use std::collections::BTreeSet;
+
+use kernelfleet_ops::{Device, Params, dtype_bytes};
+
 use super::calibration::Calibration;
 use super::features::{Placement, Subject};
 use super::measured::Outcome;
 use super::roofline::Roofline;
+use super::{Contender, OpModel};
 use crate::SelectError;
 use crate::format::manifest::{Context, Series};
 
 /// Each costs a walk through the trees, and the farthest add little.
-const MAX_DONORS: usize = 12;
+pub(crate) const MAX_DONORS: usize = 12;
 
 /// A query's surroundings. An empty string leaves the choice to the weight file.
 #[derive(Clone, Copy, Debug, Default)]
@@ -218,22 +222,13 @@ impl<'m> Setting<'m> {
         };
         let trained = Some(self.sources[0].context).filter(|source| Some(names(*source)) == self.context.map(names));
         let mut inherited = self.outcomes_in(trained, dims);
-        inherited.retain(|outcome| own.iter().all(|failure| failure.candidate != outcome.candidate));
+        let failed: BTreeSet<_> = own.iter().map(|failure| failure.candidate).collect();
+        inherited.retain(|outcome| !failed.contains(&outcome.candidate));
         [inherited, own].concat()
     }
 
     pub(crate) fn calibration(&self) -> Option<&'m Calibration> {
         self.model.section.contexts[self.context?].calibration.as_ref()
-    }
-
-    /// The query as the trees must see it: on the source's device and with its labels.
-    pub(crate) fn as_source<'a>(&'a self, source: &Source<'m>, query: &Subject<'a>) -> Subject<'a> {
-        let section = &self.model.section;
-        Subject {
-            labels: &section.variants[source.series.variant],
-            device: &section.devices[source.series.device],
-            ..*query
-        }
     }
 }
 
@@ -249,6 +244,16 @@ impl<'m> Source<'m> {
 
     pub fn placement(&self, candidate: Option<u32>) -> Placement<'m> {
         Placement { context: self.context, series: self.series, candidate, outdated: false }
+    }
+
+    /// The query as the trees must see it: on the source's device and with its labels.
+    pub fn subject<'a>(&self, model: &'a OpModel, dims: &'a [f64], params: &'a Params) -> Subject<'a> {
+        let (section, series) = (&model.section, self.series);
+        Subject { dims, labels: &section.variants[series.variant], device: &section.devices[series.device], params }
+    }
+
+    pub fn binned(&self, model: &OpModel, dims: &[f64], contender: Contender<'_>) -> Vec<u8> {
+        model.binned(&self.subject(model, dims, &contender.candidate.params), &self.placement(contender.index))
     }
 }
 
