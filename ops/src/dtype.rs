@@ -9,8 +9,14 @@ const BLOCK_FORMATS: [(&str, f64); 5] = [
     ("q6_k", 210.0 / 256.0),
 ];
 
+/// Formulas may ask for a size thousands of times, so a name from a file must be quick to search.
+const MAX_NAME_BYTES: usize = 128;
+
 /// Bytes per element. A name that states its width in bits (`bf16`, `fp8_e4m3`, `int4_wo`) needs no entry here.
 pub fn dtype_bytes(dtype: &str) -> Option<f64> {
+    if dtype.len() > MAX_NAME_BYTES {
+        return None;
+    }
     if let Some((_, bytes)) = BLOCK_FORMATS.iter().find(|(name, _)| name.eq_ignore_ascii_case(dtype)) {
         return Some(*bytes);
     }
@@ -42,6 +48,6 @@ mod tests {
     fn reads_the_width_from_the_name() {
         let found = ["f32", "bfloat16", "fp8_e4m3", "e5m2", "int4_wo", "Q4_K"].map(dtype_bytes);
         assert_eq!(found, [4.0, 2.0, 1.0, 1.0, 0.5, 0.5625].map(Some));
-        assert_eq!(["", "sq", "v999"].map(dtype_bytes), [None; 3]);
+        assert_eq!(["", "sq", "v999", &"f32_".repeat(33)].map(dtype_bytes), [None; 4]);
     }
 }

@@ -1,3 +1,5 @@
+use std::cell::OnceCell;
+
 use crate::{Device, Op, Params, Problem, dtype_bytes};
 
 /// Everything that a formula can see, for one candidate on one problem and device.
@@ -11,14 +13,22 @@ pub struct Scope<'a> {
 
 impl Scope<'_> {
     pub fn value(&self, name: &str) -> Option<f64> {
-        let present = |value: f64| (!value.is_nan()).then_some(value);
-        match name {
-            "flops" => present(self.op.flops.evaluate(|name| self.input(name))),
-            "bytes" => present(self.op.bytes.evaluate(|name| match name {
-                "flops" => self.value(name),
+        self.values()(name)
+    }
+
+    /// Works out flops and bytes once. A constraint may name bytes hundreds of times, and bytes name flops as often.
+    pub(crate) fn values(&self) -> impl Fn(&str) -> Option<f64> {
+        let (flops, bytes) = (OnceCell::new(), OnceCell::new());
+        move |name| {
+            let present = |value: &f64| (!value.is_nan()).then_some(*value);
+            let flops_or_input = |name: &str| match name {
+                "flops" => present(flops.get_or_init(|| self.op.flops.evaluate(|name| self.input(name)))),
                 _ => self.input(name),
-            })),
-            _ => self.input(name),
+            };
+            match name {
+                "bytes" => present(bytes.get_or_init(|| self.op.bytes.evaluate(flops_or_input))),
+                _ => flops_or_input(name),
+            }
         }
     }
 

@@ -60,9 +60,9 @@ impl KernelSpace {
                 return Verdict::RejectsLabel(label);
             }
         }
-        let mut verdict = Verdict::Runs;
+        let (mut verdict, values) = (Verdict::Runs, scope.values());
         for constraint in &self.constraints {
-            match constraint.holds(|name| scope.value(name)) {
+            match constraint.holds(&values) {
                 Some(true) => {}
                 Some(false) => return Verdict::Breaks(constraint),
                 None => verdict = Verdict::Unchecked(constraint),

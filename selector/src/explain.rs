@@ -1,5 +1,7 @@
 //! Why a choice fell as it did, in words.
 
+use std::collections::BTreeSet;
+
 use crate::model::estimate::Z_90;
 use crate::model::rank::{Ranked, Standing};
 use crate::model::setting::Setting;
@@ -19,12 +21,12 @@ impl Choice<'_> {
         lines.extend(left_out.map(|count| format!("You lack {count} of the weight file's candidates.")));
         let demoted =
             self.eligible.iter().filter(|it| matches!(it.standing, Standing::LikelyToFail | Standing::Unchecked(_)));
-        let passed_over: Vec<String> = (changed.map(|stale| format!("Stale: {stale}.")))
+        let count = changed.clone().count() + demoted.clone().count() + self.ruled_out.len();
+        let passed_over = (changed.map(|stale| format!("Stale: {stale}.")))
             .chain(demoted.map(|ranked| format!("Ranked last: {}.", self.reason(ranked))))
-            .chain(self.reasons_ruled_out().map(|reason| format!("Ruled out: {reason}.")))
-            .collect();
-        let unlisted = passed_over.len().saturating_sub(MAX_LISTED);
-        lines.extend(passed_over.into_iter().take(MAX_LISTED));
+            .chain(self.reasons_ruled_out().map(|reason| format!("Ruled out: {reason}.")));
+        let unlisted = count.saturating_sub(MAX_LISTED);
+        lines.extend(passed_over.take(MAX_LISTED));
         lines.extend((unlisted > 0).then(|| format!("{unlisted} more were passed over.")));
         lines
     }
@@ -47,7 +49,8 @@ impl Choice<'_> {
         if self.setting.model.section.candidates.len() == 1 {
             return "Only one kernel was measured for this op, so there was no choice to make.".to_owned();
         }
-        let is_offered = |candidate: u32| self.candidates().any(|own| own == candidate);
+        let offered: BTreeSet<_> = self.candidates().collect();
+        let is_offered = |candidate: u32| offered.contains(&candidate);
         let contest = self.setting.contest(&self.dims);
         if let Some(winner) = contest.first().filter(|it| it.time_us.is_some() && !is_offered(it.candidate)) {
             let winner = self.name(winner.candidate);

@@ -1,6 +1,6 @@
 //! The JSON part of a weight file. Unknown fields are ignored, so that the format can grow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kernelfleet_ops::{Candidate, Device, KernelSpace, Op};
 use serde::{Deserialize, Serialize};
@@ -134,7 +134,7 @@ impl Series {
 }
 
 impl OpSection {
-    /// After this, every position in the section is safe to follow.
+    /// After this, every position in the section is safe to follow, and its lists of positions ascend.
     pub(crate) fn validate(&self) -> Result<(), LoadError> {
         let op = &self.definition;
         op.validate(|_| true).map_err(|error| LoadError::Damaged(error.to_string()))?;
@@ -142,20 +142,28 @@ impl OpSection {
         ensure(self.variants.iter().all(|variant| variant.len() == labels), "a variant does not fit its op")?;
         ensure(self.vocabulary.labels.len() == labels, "the vocabulary does not fit its op")?;
         ensure(self.half_width >= 0.0, "an interval is negative")?;
-        let kernels_exist = |entry: &CandidateEntry| entry.kernels.iter().all(|kernel| *kernel < self.kernels.len());
+        let in_order = self.candidates.is_sorted_by(|left, right| left.candidate < right.candidate);
+        ensure(in_order, "its candidates are repeated or out of order")?;
+        let kernels_exist = |entry: &CandidateEntry| ascend_below(&entry.kernels, self.kernels.len());
         ensure(self.candidates.iter().all(kernels_exist), "a candidate names no kernel")?;
         for context in &self.contexts {
             ensure(context.device < self.devices.len() && context.noise >= 0.0, "a context is invalid")?;
         }
+        let trained: BTreeSet<_> = self.contexts.iter().filter(|it| it.rows > 0).map(|it| it.device).collect();
+        let mut seen = BTreeSet::new();
         for series in &self.series {
-            let candidates_exist =
-                series.ran.iter().chain(&series.failed).all(|c| (*c as usize) < self.candidates.len());
-            let trained = self.contexts.iter().any(|context| context.device == series.device && context.rows > 0);
+            ensure(seen.insert((series.device, series.variant)), "it holds a series twice")?;
+            let candidates = self.candidates.len() as u32;
+            let candidates_exist = ascend_below(&series.ran, candidates) && ascend_below(&series.failed, candidates);
             let fits = series.variant < self.variants.len() && series.ranges.len() == op.dims.len() + 2;
-            ensure(candidates_exist && trained && fits, "a series does not fit its op")?;
+            ensure(candidates_exist && trained.contains(&series.device) && fits, "a series does not fit its op")?;
             let mut rooflines = series.candidate_rooflines.values().chain([&series.roofline]);
             ensure(rooflines.all(Roofline::is_valid), "a roofline is invalid")?;
         }
         ensure(self.series.iter().any(|series| !series.ran.is_empty()), "an op has no measurements")
     }
+}
+
+fn ascend_below<T: Ord>(positions: &[T], bound: T) -> bool {
+    positions.is_sorted_by(|left, right| left < right) && positions.last().is_none_or(|last| *last < bound)
 }

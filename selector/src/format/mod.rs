@@ -1,6 +1,7 @@
 //! The weight file: safetensors, with a JSON manifest under one metadata key.
 
 mod checksum;
+mod cost;
 pub(crate) mod manifest;
 mod tensors;
 
@@ -10,6 +11,7 @@ use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 use serde::Deserialize;
 
+use self::cost::Cost;
 use self::manifest::{Manifest, Provenance};
 pub(crate) use self::tensors::{TensorReader, TensorWriter};
 use crate::model::OpModel;
@@ -19,6 +21,9 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// Hundreds of times the largest file that we have trained.
 pub(crate) const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// The safetensors format's own limit. Parsed JSON takes many times the room of its text.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 
 const METADATA_KEY: &str = "kernelfleet";
 
@@ -52,8 +57,10 @@ impl WeightFile {
     }
 
     pub fn to_bytes(&self) -> std::io::Result<Vec<u8>> {
-        let mut writer = TensorWriter::default();
+        let (mut writer, mut cost) = (TensorWriter::default(), Cost::default());
         for model in &self.ops {
+            let refused = |error| std::io::Error::other(format!("the weights could not be loaded again: {error}"));
+            cost.add_section(&model.section).and_then(|()| cost.add_outcomes(model)).map_err(refused)?;
             model.write(&mut writer);
         }
         let manifest = Manifest { checksum: checksum::BLANK.to_owned(), ..self.manifest() };
@@ -67,7 +74,10 @@ impl WeightFile {
         let mut names: Vec<_> = manifest.ops.iter().map(|section| &section.definition.name).collect();
         names.sort();
         crate::error::ensure(names.is_sorted_by(|left, right| left < right), "it holds an op twice")?;
-        let ops = manifest.ops.into_iter().map(|section| OpModel::read(section, &reader)).collect::<Result<_, _>>()?;
+        let mut cost = Cost::default();
+        manifest.ops.iter().try_for_each(|section| cost.add_section(section))?;
+        let ops: Vec<_> = manifest.ops.into_iter().map(|section| OpModel::read(section, &reader)).collect::<Result<_, _>>()?;
+        ops.iter().try_for_each(|model| cost.add_outcomes(model))?;
         Ok(Self { checksum: manifest.checksum, provenance: manifest.provenance, ops })
     }
 }
@@ -109,7 +119,7 @@ fn read_manifest(file: &[u8]) -> Result<Manifest, LoadError> {
     }
     let (length, rest) = file.split_first_chunk().ok_or(LoadError::Truncated { found, expected: 8 })?;
     let header_bytes = u64::from_le_bytes(*length);
-    if header_bytes > MAX_FILE_BYTES || rest.first().is_some_and(|byte| *byte != b'{') {
+    if header_bytes > MAX_HEADER_BYTES || rest.first().is_some_and(|byte| *byte != b'{') {
         return Err(LoadError::NotWeights("it does not start with a safetensors header".to_owned()));
     }
     let header = rest.get(..header_bytes as usize).ok_or(LoadError::Truncated { found, expected: 8 + header_bytes })?;

@@ -85,6 +85,11 @@ impl Measured {
         self.ends.len()
     }
 
+    /// On any one problem.
+    pub(crate) fn most_outcomes(&self) -> usize {
+        (0..self.ends.len()).map(|problem| self.rows(problem).len()).max().unwrap_or(0)
+    }
+
     pub fn problems(&self) -> impl Iterator<Item = MeasuredProblem> + '_ {
         (0..self.ends.len()).map(|problem| MeasuredProblem {
             variant: self.key(self.values.len(), problem),
@@ -155,6 +160,9 @@ impl Measured {
             false => Times::Exact(reader.f32s(&format!("{prefix}/time_us"))?),
         };
         let rows = match &times {
+            Times::Exact(times) if times.contains(&f32::INFINITY) => {
+                return Err(LoadError::Damaged("a measured time is infinite".to_owned()));
+            }
             Times::Exact(times) => times.len(),
             Times::Compact(times) => times.len(),
         };

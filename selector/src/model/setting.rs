@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use std::collections::BTreeSet;
-
 use kernelfleet_ops::{Device, Params, dtype_bytes};
 
 use super::calibration::Calibration;
@@ -234,7 +232,13 @@ impl<'m> Setting<'m> {
 
 impl<'m> Source<'m> {
     pub fn ran(&self, candidate: Option<u32>) -> bool {
-        candidate.is_some_and(|index| self.series.ran.binary_search(&index).is_ok())
+        self.place(candidate).is_some()
+    }
+
+    /// Among those that ran. Where all of them did, as in most wide spaces, that takes no search.
+    pub fn place(&self, candidate: Option<u32>) -> Option<usize> {
+        let (index, ran) = (candidate?, &self.series.ran);
+        if ran.get(index as usize) == Some(&index) { Some(index as usize) } else { ran.binary_search(&index).ok() }
     }
 
     /// A source on which the candidate never ran has only a guess to offer.
