@@ -5,7 +5,8 @@
 
 use super::Exploration;
 
-pub fn k(name: &str, default: f64) -> f64 { static V: std::sync::LazyLock<Vec<(String,f64)>> = std::sync::LazyLock::new(|| std::env::vars().filter_map(|(k,v)| Some((k.strip_prefix("K_")?.to_owned(), v.parse().ok()?))).collect()); V.iter().find(|it| it.0 == name).map_or(default, |it| it.1) }
+/// A surprise of more deviations than this shows that the model's doubt was too small.
+const BELIEVABLE: f64 = 2.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Belief {
@@ -53,11 +54,10 @@ impl Beliefs {
 
     /// The model's errors have heavy tails: where it is shown to be far out, all that it said is less sure.
     fn widen(&mut self, evidence: &[Option<Evidence>]) {
-        let believable = k("BELIEVABLE", 2.0);
         let excess = |(arm, seen): (&Belief, &Option<Evidence>)| {
             seen.map(|seen| {
-                let allowed = believable * believable * (arm.variance + self.shared_variance);
-                (seen.surprise * seen.surprise - believable * believable * seen.variance) / allowed
+                let allowed = BELIEVABLE * BELIEVABLE * (arm.variance + self.shared_variance);
+                (seen.surprise * seen.surprise - BELIEVABLE * BELIEVABLE * seen.variance) / allowed
             })
         };
         let factor = self.arms.iter().zip(evidence).filter_map(excess).fold(1.0, f64::max);
@@ -85,7 +85,7 @@ impl Beliefs {
         let rivals = (0..self.arms.len()).filter(|arm| *arm != best && !(is_known(best) && is_known(*arm)));
         let rival = least(rivals.map(|arm| (arm, -self.saving(best, arm))))?;
         // A first comparison costs two timings, and each further one costs one.
-        let cost = if is_known(best) || is_known(rival) { tolerance } else { k("FIRST", 2.0) * tolerance };
+        let cost = if is_known(best) || is_known(rival) { tolerance } else { 2.0 * tolerance };
         let has_overtaken = !is_known(best) && (0..self.arms.len()).any(&is_known);
         (has_overtaken || self.saving(best, rival) >= cost).then_some(if is_known(best) { rival } else { best })
     }
@@ -94,8 +94,9 @@ impl Beliefs {
     pub fn explore(&self, how: Exploration, max_slowdown: f64, turn: u64, random: &mut Random) -> usize {
         let best = self.best(|_| true).unwrap_or(0);
         let limit = self.arms[best].mean + libm::log(max_slowdown);
-        let optimism = (k("OPT", 1.0) * libm::log(turn as f64 + 1.0)).sqrt();
-        let safe = self.arms.iter().enumerate().filter(|(at, arm)| *at == best || arm.mean + arm.variance / 2.0 < limit);
+        let optimism = libm::log(turn as f64 + 1.0).sqrt();
+        let safe =
+            self.arms.iter().enumerate().filter(|(at, arm)| *at == best || arm.mean + arm.variance / 2.0 < limit);
         let hopes = safe.map(|(at, arm)| {
             let deviations = match how {
                 Exploration::Ucb => optimism,

@@ -21,10 +21,9 @@ use self::cache::format::{Contents, TIMES_US};
 use self::memory::Memory;
 pub use self::notice::{CacheError, Notice};
 pub use self::options::{Exploration, TuneOptions};
-use self::problem::MAX_RECORDS;
 use self::state::State;
 use crate::binding::{Binding, Mapping};
-use crate::{Pick, Query, SelectError, Selector, Stale};
+use crate::{Kernel, Pick, Query, SelectError, Selector, Stale};
 
 /// For a caller that never collects them, the latest are kept.
 const MAX_NOTICES: usize = 64;
@@ -46,7 +45,7 @@ impl Selector {
         &self,
         query: &Query,
         dims: &[&str],
-        kernels: impl Fn(crate::Kernel<'_>) -> Option<T> + Send + Sync + 'static,
+        kernels: impl Fn(Kernel<'_>) -> Option<T> + Send + Sync + 'static,
         options: TuneOptions,
     ) -> Result<Tuner<T>, SelectError> {
         let dims: Vec<_> = dims.iter().map(|dim| (*dim).to_owned()).collect();
@@ -85,11 +84,12 @@ impl<T: Clone + PartialEq> Tuner<T> {
     /// no lock held. Threads that meet the same new problem at once may each time a kernel.
     pub fn measure(&self, dims: &[f64], mut time_us: impl FnMut(&T) -> Option<f64>) -> Result<T, SelectError> {
         let state = self.state.load();
-        let (mut timings, mut failures, mut has_retimed) = (0, 0, false);
+        let (mut results, mut has_retimed) = (Vec::<(u32, Option<f64>)>::new(), false);
         loop {
+            let timings = results.iter().filter(|(_, time)| time.is_some()).count();
             let (mut memory, place) = state.enter(dims, None)?;
             let may_time = memory.problems[place].settled.is_none() && timings < state.options.max_timings;
-            let mut next = may_time.then(|| memory.worth_timing(place, timings == 0 && failures > 0)).flatten();
+            let mut next = may_time.then(|| memory.worth_timing(place, timings == 0 && !results.is_empty())).flatten();
             if next.is_none() && may_time && timings > 1 && !has_retimed {
                 (next, has_retimed) = (memory.suspect(place), true);
             }
@@ -101,21 +101,8 @@ impl<T: Clone + PartialEq> Tuner<T> {
             let candidate = memory.prior(place).candidates[arm];
             drop(memory);
             let time = time_us(state.binding.value(candidate)).filter(|time| TIMES_US.contains(time));
-            let (mut memory, place) = state.enter(dims, Some(candidate))?;
-            match time {
-                Some(time) => {
-                    timings += 1;
-                    memory.observe(place, candidate, libm::log(time), true);
-                }
-                None => {
-                    failures += 1;
-                    memory.problems[place].fail(candidate);
-                }
-            }
-            if failures == MAX_RECORDS {
-                memory.problems[place].records.retain(|record| !record.failed);
-                return Err(state.nothing_runs(dims));
-            }
+            results.push((candidate, time));
+            state.take_in(dims, &results)?;
         }
     }
 

@@ -31,7 +31,7 @@ impl Default for TuneOptions {
             capacity: 4096,
             seed: 0,
             max_timings: 6,
-            tolerance: 0.01,
+            tolerance: 0.012,
             exploration: Exploration::default(),
             max_slowdown: 1.5,
         }
@@ -44,7 +44,7 @@ impl TuneOptions {
         Self { cache: Some(folder.into()), ..self }
     }
 
-    /// Remembers this many problems, from 1 to 65,536, rather than 4,096. Past that, the least used make way.
+    /// Remembers this many problems, from 1 to 65,536, rather than 4,096. Past that, the least recently used make way.
     pub fn capacity(self, problems: usize) -> Self {
         Self { capacity: problems.clamp(1, 1 << 16), ..self }
     }
@@ -59,7 +59,7 @@ impl TuneOptions {
         Self { max_timings: timings.min(32), ..self }
     }
 
-    /// A rival is timed only if that is expected to save more than this share of the time, from 0 to 1.
+    /// Times a rival only if that is expected to save this share of the time, from 0 to 1, rather than 0.012.
     pub fn tolerance(self, share: f64) -> Self {
         if share.is_nan() { self } else { Self { tolerance: share.clamp(0.0, 1.0), ..self } }
     }

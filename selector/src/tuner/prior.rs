@@ -1,6 +1,6 @@
 //! What the weights say of a problem's leading kernels, before anything is observed.
 
-use super::belief::{Belief, Beliefs, k};
+use super::belief::{Belief, Beliefs};
 use crate::binding::Binding;
 use crate::model::estimate::Z_90;
 use crate::model::rank::Standing;
@@ -8,6 +8,16 @@ use crate::{Basis, Choice};
 
 /// How many of the model's favourites are weighed, besides any other that has been run.
 pub(super) const ARMS: usize = 8;
+/// The time head's say in how far a kernel is behind the leader. The selection head has the rest, as in the ranking.
+const TIME_VOTE: f64 = 0.33;
+/// The parts of a predicted time's deviation that are the kernel's own, and that all kernels share. Replays of
+/// validation problems change little around these values and the next.
+const OWN_DOUBT: f64 = 0.5;
+const SHARED_DOUBT: f64 = 0.7;
+/// The further behind a kernel is said to be, the less exactly that is known.
+const GAP_DOUBT: f64 = 0.2;
+/// Keeps beliefs finite, whatever the scores.
+const WIDEST_GAP: f64 = 20.0;
 
 #[derive(Clone, Debug)]
 pub(super) struct Prior {
@@ -35,7 +45,9 @@ impl Prior {
         };
         let (mut candidates, mut ranked) = (Vec::new(), Vec::new());
         for (candidate, entry) in choice.candidates().zip(&choice.eligible) {
-            let leads = candidates.len() < count && !is_among(candidate, &candidates) && !is_among(candidate, wanted);
+            // One that may well fail is a last resort, and never a rival.
+            let has_room = candidates.is_empty() || candidates.len() < count && entry.standing == Standing::Runs;
+            let leads = has_room && !is_among(candidate, &candidates) && !is_among(candidate, wanted);
             if (leads || wanted.contains(&candidate)) && !is_among(candidate, failed) {
                 candidates.push(candidate);
                 ranked.push((entry, choice.prediction(entry)));
@@ -44,18 +56,19 @@ impl Prior {
         let (leader, lead) = *ranked.first()?;
         let log_times: Vec<_> = ranked.iter().map(|(_, prediction)| libm::log(prediction.time_us())).collect();
         let is_scored = binding.model().heads.selection.is_some();
+        // A score levels off at 1, so it cannot tell apart those that are 20 times slower.
         let slowdown = |score: f64| -libm::log1p(-score.min(0.95));
         let deviation = |(low, high): (f64, f64)| (libm::log(high / low) / (2.0 * Z_90)).clamp(0.02, 2.0);
-        let vote = k("VOTE", 0.33);
         let arms = ranked.iter().zip(&log_times).map(|((entry, prediction), log_time)| {
             let by_time = log_time - log_times[0];
             let by_score = if is_scored { slowdown(entry.score) - slowdown(leader.score) } else { by_time };
-            let gap = (vote * by_time + (1.0 - vote) * by_score).max(0.0);
+            let gap = TIME_VOTE * by_time + (1.0 - TIME_VOTE) * by_score;
+            let gap = if gap > 0.0 { gap.min(WIDEST_GAP) } else { 0.0 };
             let spread = deviation(prediction.interval_us());
-            let own = k("OWN", 0.5) * spread + k("BASE", 0.0) + k("GAP", 0.2) * gap.min(1.0) + k("SC", 0.0) * leader.score.clamp(0.0, 0.5);
+            let own = OWN_DOUBT * spread + GAP_DOUBT * gap.min(1.0);
             Belief { mean: log_times[0] + gap, variance: own * own }
         });
-        let shared = k("SHARED", 0.7) * deviation(lead.interval_us());
+        let shared = SHARED_DOUBT * deviation(lead.interval_us());
         let bases: Vec<_> = ranked.iter().map(|(_, prediction)| prediction.basis()).collect();
         let has_won = leader.standing == Standing::MeasuredPick || bases.iter().all(|basis| *basis == Basis::Measured);
         Some(Self {

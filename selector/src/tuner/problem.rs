@@ -1,11 +1,18 @@
 //! All that is known of one problem.
 
-use super::belief::{Beliefs, Evidence, k};
+use super::belief::{Beliefs, Evidence};
 use super::prior::Prior;
 use super::record::{Level, Noise, Record};
 
 /// Bounds a problem's memory, however many kernels the caller runs.
 pub(super) const MAX_RECORDS: usize = 64;
+
+/// For each unit of squared distance, how much the model's error varies between problems: this, and a share of the
+/// error's own square. Surer lessons made replays stop timing too soon.
+const LESSON_VARIANCE: f64 = 0.05;
+const LESSON_SHARE: f64 = 0.1;
+/// Even the nearest of shapes may lie across a tile's edge.
+const LEAST_DISTANCE: f64 = 0.3;
 
 #[derive(Debug, Default)]
 pub(super) struct Problem {
@@ -26,8 +33,8 @@ pub(super) struct Problem {
     /// The weights are unsure of it.
     pub is_miss: bool,
     pub requests: u64,
-    /// It has been used since it was last considered for eviction.
-    pub in_use: bool,
+    /// When it was last used, by the memory's count.
+    pub used: u64,
 }
 
 impl Problem {
@@ -98,8 +105,7 @@ impl Problem {
     pub fn lesson(&self, candidate: u32, distance: f64, noise: Noise) -> Option<Evidence> {
         let (prior, record) = (self.prior.as_ref()?, self.record(candidate).filter(|it| it.is_believed())?);
         let surprise = record.level.log_time - prior.beliefs.arms[prior.arm_of(candidate)?].mean;
-        // A large error is more likely to be the kernel's everywhere, but its size is less sure.
-        let size = k("NSIZE", 0.01) + k("NREL", 0.1) * surprise * surprise;
-        Some(Evidence { surprise, variance: record.variance(noise) + size * (k("NFLOOR", 0.1) + k("NSLOPE", 1.0) * distance) })
+        let unlikeness = (LESSON_VARIANCE + LESSON_SHARE * surprise * surprise) * (LEAST_DISTANCE + distance);
+        Some(Evidence { surprise, variance: record.variance(noise) + unlikeness })
     }
 }

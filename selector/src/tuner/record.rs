@@ -53,11 +53,13 @@ pub(super) enum Verdict {
 pub(super) struct Noise {
     pub deviation: f64,
     steps: u32,
+    /// How many large differences in a row were upward or, if negative, downward.
+    run: i32,
 }
 
 impl Default for Noise {
     fn default() -> Self {
-        Self { deviation: 0.05, steps: 0 }
+        Self { deviation: 0.05, steps: 0, run: 0 }
     }
 }
 
@@ -65,9 +67,18 @@ impl Noise {
     fn add(&mut self, difference: f64) {
         /// The median size of the difference between two normal draws.
         const MEDIAN_DIFFERENCE: f64 = 0.954;
+        /// Noise goes both ways. A longer run in one direction is a shift, seen on one problem after another.
+        const LONGEST_RUN: i32 = 2;
+        let larger = difference.abs() > MEDIAN_DIFFERENCE * self.deviation;
+        if larger {
+            self.run =
+                if difference > 0.0 { self.run.clamp(0, LONGEST_RUN) + 1 } else { self.run.clamp(-LONGEST_RUN, 0) - 1 };
+            if self.run.abs() > LONGEST_RUN {
+                return;
+            }
+        }
         self.steps = self.steps.saturating_add(1);
         let step = 1.0 + (1.0 / f64::from(self.steps)).sqrt().clamp(0.03, 0.3);
-        let larger = difference.abs() > MEDIAN_DIFFERENCE * self.deviation;
         self.deviation = (self.deviation * if larger { step } else { 1.0 / step }).clamp(0.005, 1.0);
     }
 

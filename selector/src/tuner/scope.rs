@@ -24,7 +24,8 @@ impl Scope {
     pub fn new<T>(binding: &Binding<T>, query: &Query, open: &[String]) -> Result<Self, SelectError> {
         let (model, setting) = (binding.model(), binding.setting()?);
         let context = setting.context.map(|context| &model.section.contexts[context]);
-        let either = |asked: &String, measured: Option<&String>| measured.filter(|_| asked.is_empty()).unwrap_or(asked).clone();
+        let either =
+            |asked: &String, measured: Option<&String>| measured.filter(|_| asked.is_empty()).unwrap_or(asked).clone();
         let mut revisions: BTreeSet<_> = query.revisions.iter().collect();
         if revisions.is_empty() {
             revisions.extend(model.section.candidates.iter().flat_map(|entry| &entry.revisions));
@@ -73,5 +74,5 @@ impl Scope {
 /// Unlike a kernel's id, this does not depend on what other candidates the file has.
 fn identity(model: &OpModel, candidate: u32) -> String {
     let candidate = model.contender_at(candidate).candidate;
-    candidate.params.iter().fold(candidate.name.clone(), |text, (param, value)| format!("{text}:{param}={value}"))
+    candidate.params.iter().fold(candidate.name.clone(), |text, (param, value)| text + &format!(":{param}={value}"))
 }

@@ -5,6 +5,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::cache::CacheFile;
 use super::memory::Memory;
 use super::prior::{ARMS, Prior};
+use super::problem::MAX_RECORDS;
 use super::scope::Scope;
 use super::{CacheError, Notice, TuneOptions};
 use crate::binding::Binding;
@@ -63,7 +64,7 @@ impl<T: PartialEq> State<T> {
         let has_arm = |prior: &Prior| wanted.is_none_or(|candidate| prior.arm_of(candidate).is_some());
         match memory.find(dims).filter(|place| memory.problems[*place].prior.as_ref().is_some_and(has_arm)) {
             Some(place) => {
-                memory.problems[place].in_use = true;
+                memory.touch(place);
                 Ok((memory, place))
             }
             None => {
@@ -78,11 +79,34 @@ impl<T: PartialEq> State<T> {
         }
     }
 
+    /// Records the last of one contest's results, and any earlier one that was evicted while the caller was timing.
+    pub fn take_in(&self, dims: &[f64], results: &[(u32, Option<f64>)]) -> Result<(), SelectError> {
+        for (turn, (candidate, time_us)) in results.iter().enumerate() {
+            let is_held = |memory: &mut Memory| {
+                memory.find(dims).is_some_and(|place| memory.problems[place].record(*candidate).is_some())
+            };
+            if turn + 1 < results.len() && is_held(&mut self.memory()) {
+                continue;
+            }
+            let (mut memory, place) = self.enter(dims, Some(*candidate))?;
+            match time_us {
+                Some(time_us) => _ = memory.observe(place, *candidate, libm::log(*time_us), true),
+                None => memory.problems[place].fail(*candidate),
+            }
+            if turn + 1 >= MAX_RECORDS && time_us.is_none() {
+                memory.problems[place].records.retain(|record| !record.failed);
+                return Err(self.nothing_runs(dims));
+            }
+        }
+        Ok(())
+    }
+
     /// Asks the model, without the lock.
     #[cold]
     fn weigh(&self, dims: &[f64], wanted: Option<u32>) -> Result<(MutexGuard<'_, Memory>, usize), SelectError> {
         let choice = self.binding.choice(dims)?;
-        let tried = |memory: &mut Memory| memory.find(dims).map(|place| memory.problems[place].tried()).unwrap_or_default();
+        let tried =
+            |memory: &mut Memory| memory.find(dims).map(|place| memory.problems[place].tried()).unwrap_or_default();
         loop {
             let before = tried(&mut self.memory());
             let (mut failed, mut ran) = before.clone();
@@ -95,6 +119,7 @@ impl<T: PartialEq> State<T> {
                 continue;
             }
             let place = memory.find_or_add(dims);
+            memory.touch(place);
             let problem = &mut memory.problems[place];
             let Some(prior) = prior else {
                 // The fault is more likely the device's than every kernel's, so the next call starts again.
@@ -109,7 +134,7 @@ impl<T: PartialEq> State<T> {
         }
     }
 
-    pub fn nothing_runs(&self, dims: &[f64]) -> SelectError {
+    fn nothing_runs(&self, dims: &[f64]) -> SelectError {
         let labels: Vec<_> = self.scope.key.labels.iter().map(|(_, value)| value.clone()).collect();
         SelectError::NothingRuns {
             problem: self.binding.model().problem_of(&self.scope.all_dims(dims), &labels).to_string(),

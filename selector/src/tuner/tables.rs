@@ -20,7 +20,8 @@ pub(super) fn misses(memory: &Memory, scope: &Scope) -> String {
 pub(super) fn observations(memory: &Memory, scope: &Scope, model: &OpModel) -> String {
     let records = memory.problems.iter().flat_map(|problem| problem.records.iter().map(move |it| (problem, it)));
     let seen = records.filter(|(_, record)| record.is_believed() || record.failed);
-    let seen: Vec<_> = seen.map(|(problem, it)| (problem, it, &model.section.candidates[it.candidate as usize])).collect();
+    let seen: Vec<_> =
+        seen.map(|(problem, it)| (problem, it, &model.section.candidates[it.candidate as usize])).collect();
     let params: BTreeSet<_> = seen.iter().flat_map(|(.., entry)| entry.candidate.params.keys()).collect();
     let columns = ["device", "stack", "method", "candidate", "revision", "status", "time_us"].map(text);
     let param_columns = params.iter().map(|param| text(&format!("param_{param}")));
@@ -43,7 +44,8 @@ pub(super) fn observations(memory: &Memory, scope: &Scope, model: &OpModel) -> S
 /// The revision that ran, or nothing if the caller's list leaves that in doubt.
 fn revision<'s>(scope: &'s Scope, entry: &CandidateEntry) -> &'s str {
     let held = &scope.key.revisions;
-    let measured: Vec<_> = held.iter().filter(|revision| entry.revisions.contains(revision)).collect();
+    let own: BTreeSet<_> = entry.revisions.iter().collect();
+    let measured: Vec<_> = held.iter().filter(|revision| own.contains(revision)).collect();
     let has_revisions = entry.revisions.iter().any(|revision| !revision.is_empty());
     match (&measured[..], &held[..]) {
         ([only], _) => only,

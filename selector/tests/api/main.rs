@@ -1,6 +1,11 @@
 //! The public API, on weights that are trained here from made-up times.
 
 mod allocations;
+mod hostile;
 mod picker;
+mod plans;
 mod terms;
+mod tuner;
+mod tuner_cache;
+mod tuner_drift;
 mod weights;

@@ -32,7 +32,8 @@ impl Contents {
                 self.kernels.len() - 1
             })
         };
-        let (stored_before, is_due) = (problems.len(), |record: &Record| (everything || record.unsaved) && !record.wild);
+        let (stored_before, is_due) =
+            (problems.len(), |record: &Record| (everything || record.unsaved) && !record.wild);
         for problem in &mut memory.problems {
             let has_new_status = problem.settled != problem.saved_settled || everything && problem.settled.is_some();
             if !has_new_status && !problem.records.iter().any(is_due) {

@@ -102,7 +102,8 @@ impl CacheFile {
             Fault::Unusable(cause) => Err(cause),
             Fault::Damaged(cause) => {
                 let path = self.path.with_extension("damaged");
-                fs::rename(&self.path, &path).map_err(|error| format!("{cause}, and it cannot be set aside: {error}"))?;
+                fs::rename(&self.path, &path)
+                    .map_err(|error| format!("{cause}, and it cannot be set aside: {error}"))?;
                 notices.push(Notice::CacheSetAside { path, cause });
                 Ok(None)
             }
