@@ -1,0 +1,127 @@
+//! The hot path.
+
+use std::ffi::{c_char, c_void};
+use std::mem::MaybeUninit;
+
+use kernelfleet_selector::Picker;
+
+use crate::arguments::{array, given, texts};
+use crate::kernel::{KfMapKernel, mapping};
+use crate::query::KfQuery;
+use crate::results::{KfPick, PickSlots, free, lines, new_handle, new_string};
+use crate::selector::KfSelector;
+use crate::status::{KfStatus, guard};
+
+/// Picks among your kernels for one query, as some of its dims vary. Threads may share it. A problem that it has seen
+/// takes no lock, allocates nothing and compares no strings.
+pub struct KfPicker(pub Picker<i32>);
+
+/// A picker whose `dim_names` get their values with each call, in this order. It remembers about `capacity` problems;
+/// 0 means 2,048.
+///
+/// `map` is called with `user` once for each candidate: now, and again in each `kf_picker_swap`, on that call's thread.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_picker_new(
+    selector: Option<&KfSelector>,
+    query: Option<&KfQuery>,
+    dim_names: *const *const c_char,
+    dim_count: usize,
+    map: KfMapKernel,
+    user: *mut c_void,
+    capacity: usize,
+    out: Option<&mut MaybeUninit<*mut KfPicker>>,
+) -> KfStatus {
+    new_handle(out, || {
+        let (selector, query) = (given(selector, "selector")?, given(query, "query")?);
+        // SAFETY: the header's rules.
+        let (dims, kernels) = unsafe { (texts(dim_names, dim_count, "dim_names")?, mapping(map, user)?) };
+        let picker = selector.0.picker(&query.0, &dims, kernels)?;
+        Ok(KfPicker(if capacity == 0 { picker } else { picker.with_capacity(capacity) }))
+    })
+}
+
+/// The kernel to run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_picker_pick(
+    picker: Option<&KfPicker>,
+    dims: *const f64,
+    dim_count: usize,
+    kernel: Option<&mut MaybeUninit<i32>>,
+) -> KfStatus {
+    guard(|| {
+        // SAFETY: the header's rules.
+        let (picker, dims) = (given(picker, "picker")?, unsafe { array(dims, dim_count, "dims") }?);
+        given(kernel, "kernel")?.write(picker.0.pick(dims)?);
+        Ok(())
+    })
+}
+
+/// The same kernel, with its time. On a new problem, that costs more than the pick alone.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_picker_predict(
+    picker: Option<&KfPicker>,
+    dims: *const f64,
+    dim_count: usize,
+    pick: *mut KfPick,
+    pick_size: usize,
+) -> KfStatus {
+    guard(|| {
+        let (picker, slots) = (given(picker, "picker")?, PickSlots::new(pick, pick_size, "pick")?);
+        // SAFETY: the header's rules.
+        unsafe { slots.write(0, picker.0.predict(array(dims, dim_count, "dims")?)?) };
+        Ok(())
+    })
+}
+
+/// Writes the pick and its runners-up to `picks`, which has room for `room` of them, and their number to `count`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_picker_top(
+    picker: Option<&KfPicker>,
+    dims: *const f64,
+    dim_count: usize,
+    picks: *mut KfPick,
+    pick_size: usize,
+    room: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> KfStatus {
+    guard(|| {
+        let count = given(count, "count")?.write(0);
+        let (picker, slots) = (given(picker, "picker")?, PickSlots::new(picks, pick_size, "picks")?);
+        // SAFETY: the header's rules.
+        for pick in picker.0.top(unsafe { array(dims, dim_count, "dims") }?, room)? {
+            // SAFETY: `top` gives at most `room`.
+            unsafe { slots.write(*count, pick) };
+            *count += 1;
+        }
+        Ok(())
+    })
+}
+
+/// Sentences for people, one a line: what the pick rests on, and why others were passed over.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_picker_explain(
+    picker: Option<&KfPicker>,
+    dims: *const f64,
+    dim_count: usize,
+    out: Option<&mut MaybeUninit<*mut c_char>>,
+) -> KfStatus {
+    // SAFETY: the header's rules.
+    new_string(out, || Ok(lines(given(picker, "picker")?.0.explain(unsafe { array(dims, dim_count, "dims") }?)?)))
+}
+
+/// How the query's stack, method and revisions differ from those measured, one a line. Empty when all is well.
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_picker_stale(picker: Option<&KfPicker>, out: Option<&mut MaybeUninit<*mut c_char>>) -> KfStatus {
+    new_string(out, || Ok(lines(given(picker, "picker")?.0.stale())))
+}
+
+/// Answers from other weights from now on, while other threads go on picking. On failure, the old weights stay.
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_picker_swap(picker: Option<&KfPicker>, selector: Option<&KfSelector>) -> KfStatus {
+    guard(|| Ok(given(picker, "picker")?.0.swap(&given(selector, "selector")?.0)?))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_picker_free(picker: Option<Box<KfPicker>>) {
+    free(picker);
+}

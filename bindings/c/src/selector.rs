@@ -1,0 +1,62 @@
+//! Loading weights.
+
+use std::ffi::{c_char, c_void};
+use std::mem::MaybeUninit;
+
+use kernelfleet_selector::Selector;
+
+use crate::arguments::{self, array, given};
+use crate::results::{free, lines, new_handle, new_string};
+use crate::status::KfStatus;
+
+/// A loaded weight file. Threads may share it.
+pub struct KfSelector(pub Selector);
+
+/// Reads and checks a weight file.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_selector_load(
+    path: *const c_char,
+    out: Option<&mut MaybeUninit<*mut KfSelector>>,
+) -> KfStatus {
+    // SAFETY: the header's rules.
+    new_handle(out, || Ok(KfSelector(Selector::load(unsafe { arguments::path(path, "path") }?)?)))
+}
+
+/// The same, from a file's contents.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_selector_from_bytes(
+    bytes: *const c_void,
+    length: usize,
+    out: Option<&mut MaybeUninit<*mut KfSelector>>,
+) -> KfStatus {
+    // SAFETY: the header's rules.
+    new_handle(out, || Ok(KfSelector(Selector::from_bytes(unsafe { array(bytes.cast(), length, "bytes") }?)?)))
+}
+
+/// Pretrained weights for the built-in ops on common NVIDIA GPUs. They predict times, and offer no choice of kernel.
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_selector_builtin(out: Option<&mut MaybeUninit<*mut KfSelector>>) -> KfStatus {
+    #[cfg(feature = "builtin")]
+    let load = || Ok(KfSelector(Selector::builtin()?));
+    #[cfg(not(feature = "builtin"))]
+    let load = || {
+        let message = "this library was built without the feature `builtin`".to_owned();
+        Err(crate::status::Failure { status: KfStatus::Unsupported, message })
+    };
+    new_handle(out, load)
+}
+
+/// The ops that the file has weights for, one a line.
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_selector_ops(
+    selector: Option<&KfSelector>,
+    out: Option<&mut MaybeUninit<*mut c_char>>,
+) -> KfStatus {
+    new_string(out, || Ok(lines(given(selector, "selector")?.0.ops())))
+}
+
+/// Pickers and tuners that were made from it go on working.
+#[unsafe(no_mangle)]
+pub extern "C" fn kf_selector_free(selector: Option<Box<KfSelector>>) {
+    free(selector);
+}

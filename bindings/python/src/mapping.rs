@@ -1,0 +1,115 @@
+//! The caller's objects for kernels. The selector sees only their places in a list.
+//!
+//! So it never runs Python: it needs no GIL, holds no lock across Python code, and hides no reference from the
+//! garbage collector.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use kernelfleet_selector::{Query, Selector};
+use pyo3::prelude::*;
+use pyo3::types::PyList;
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::answers::Pick;
+use crate::error::select_error;
+use crate::kernel::Kernel;
+use crate::query::OpenDims;
+
+type Places = HashMap<Kernel, usize>;
+
+/// Whether equal objects share a place. A tuner must know that they are one kernel; a picker need not compare them.
+#[derive(PartialEq)]
+pub enum Equals {
+    Merged,
+    KeptApart,
+}
+
+pub struct Mapping {
+    pub query: Query,
+    pub dims: OpenDims,
+    function: Option<Py<PyAny>>,
+    equals: Equals,
+    /// It only grows, so that a pick made just before a swap still finds its object.
+    objects: Py<PyList>,
+    places: Arc<Mutex<Places>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Mapping {
+    pub fn new(py: Python<'_>, query: Query, dims: Vec<String>, function: Option<Py<PyAny>>, equals: Equals) -> Self {
+        Self {
+            query,
+            dims: OpenDims(dims),
+            function,
+            equals,
+            objects: PyList::empty(py).unbind(),
+            places: Arc::default(),
+        }
+    }
+
+    /// Asks the caller about each candidate that the query allows, unless it has an object already.
+    pub fn extend(&self, py: Python<'_>, selector: &Selector) -> PyResult<()> {
+        let objects = self.objects.bind(py);
+        for kernel in self.allowed(selector)? {
+            if locked(&self.places).contains_key(&kernel) {
+                continue;
+            }
+            let mut object = Bound::new(py, kernel.clone())?.into_any();
+            if let Some(function) = &self.function {
+                object = function.bind(py).call1((object,))?;
+            }
+            if object.is_none() {
+                continue;
+            }
+            let merged = self.equals == Equals::Merged && self.function.is_some() && objects.contains(&object)?;
+            let place = if merged { objects.index(&object)? } else { self.append(&object)? };
+            locked(&self.places).insert(kernel, place);
+        }
+        Ok(())
+    }
+
+    fn append(&self, object: &Bound<'_, PyAny>) -> PyResult<usize> {
+        // Appending runs no Python code, and the lock keeps two swaps from taking one place.
+        let (objects, _turn) = (self.objects.bind(object.py()), locked(&self.places));
+        objects.append(object)?;
+        Ok(objects.len() - 1)
+    }
+
+    /// A trial picker checks the query, and applies its `only`.
+    fn allowed(&self, selector: &Selector) -> PyResult<Vec<Kernel>> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        selector
+            .picker(&self.query, &self.dims.names(), move |kernel| sender.send(kernel.into()).ok())
+            .map_err(select_error)?;
+        Ok(receiver.try_iter().collect())
+    }
+
+    /// The mapping as the selector takes it.
+    pub fn places(&self) -> impl Fn(kernelfleet_selector::Kernel<'_>) -> Option<usize> + Send + Sync + use<> {
+        let places = Arc::clone(&self.places);
+        move |kernel| locked(&places).get(&kernel.into()).copied()
+    }
+
+    pub fn object<'py>(&self, py: Python<'py>, place: usize) -> PyResult<Bound<'py, PyAny>> {
+        self.objects.bind(py).get_item(place)
+    }
+
+    pub fn place(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+        let objects = self.objects.bind(object.py());
+        objects.contains(object)?.then(|| objects.index(object)).transpose()
+    }
+
+    pub fn pick(&self, py: Python<'_>, pick: kernelfleet_selector::Pick<usize>) -> PyResult<Pick> {
+        let kernel = self.object(py, pick.kernel)?.unbind();
+        Ok(Pick { kernel, time_us: pick.time_us, interval_us: pick.interval_us, basis: pick.basis.to_string() })
+    }
+
+    pub fn traverse(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.function)?;
+        visit.call(&self.objects)
+    }
+}

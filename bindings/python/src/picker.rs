@@ -1,0 +1,55 @@
+//! The hot path. It keeps the GIL, which would cost more to give up than a pick takes.
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::answers::{Pick, Stale};
+use crate::error::select_error;
+use crate::mapping::Mapping;
+use crate::selector::Selector;
+
+#[pyclass(module = "kernelfleet_selector", frozen, generic)]
+pub struct Picker {
+    pub inner: kernelfleet_selector::Picker<usize>,
+    pub mapping: Mapping,
+}
+
+#[pymethods]
+impl Picker {
+    #[pyo3(signature = (*dims, **named))]
+    fn pick<'py>(&self, dims: &Bound<'py, PyTuple>, named: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+        let place = self.inner.pick(&self.mapping.dims.values(dims, named)?).map_err(select_error)?;
+        self.mapping.object(dims.py(), place)
+    }
+
+    #[pyo3(signature = (*dims, **named))]
+    fn predict(&self, dims: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Pick> {
+        let pick = self.inner.predict(&self.mapping.dims.values(dims, named)?).map_err(select_error)?;
+        self.mapping.pick(dims.py(), pick)
+    }
+
+    #[pyo3(signature = (count, /, *dims, **named))]
+    fn top(&self, count: usize, dims: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<Pick>> {
+        let picks = self.inner.top(&self.mapping.dims.values(dims, named)?, count).map_err(select_error)?;
+        picks.into_iter().map(|pick| self.mapping.pick(dims.py(), pick)).collect()
+    }
+
+    #[pyo3(signature = (*dims, **named))]
+    fn explain(&self, dims: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<String>> {
+        self.inner.explain(&self.mapping.dims.values(dims, named)?).map_err(select_error)
+    }
+
+    fn stale(&self) -> Vec<Stale> {
+        self.inner.stale().into_iter().map(Stale::from).collect()
+    }
+
+    fn swap(&self, py: Python<'_>, selector: &Selector) -> PyResult<()> {
+        self.mapping.extend(py, &selector.0)?;
+        py.detach(|| self.inner.swap(&selector.0)).map_err(select_error)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.mapping.traverse(visit)
+    }
+}

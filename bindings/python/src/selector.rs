@@ -1,0 +1,100 @@
+//! Loading weights, and making pickers and tuners from them.
+
+use std::path::PathBuf;
+
+use kernelfleet_selector::{Exploration, TuneOptions};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedBytes;
+
+use crate::error::{load_error, select_error};
+use crate::kernel::Kernel;
+use crate::mapping::{Equals, Mapping};
+use crate::picker::Picker;
+use crate::query::Query;
+use crate::tuner::Tuner;
+
+#[pyclass(module = "kernelfleet_selector", frozen)]
+pub struct Selector(pub kernelfleet_selector::Selector);
+
+#[pymethods]
+impl Selector {
+    #[staticmethod]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| kernelfleet_selector::Selector::load(path)).map(Self).map_err(load_error)
+    }
+
+    #[staticmethod]
+    fn from_bytes(py: Python<'_>, data: PyBackedBytes) -> PyResult<Self> {
+        py.detach(|| kernelfleet_selector::Selector::from_bytes(&data)).map(Self).map_err(load_error)
+    }
+
+    #[staticmethod]
+    fn builtin(py: Python<'_>) -> PyResult<Self> {
+        py.detach(kernelfleet_selector::Selector::builtin).map(Self).map_err(load_error)
+    }
+
+    #[getter]
+    fn ops(&self) -> Vec<&str> {
+        self.0.ops().collect()
+    }
+
+    fn kernels(&self, op: &str) -> PyResult<Vec<Kernel>> {
+        Ok(self.0.kernels(op).map_err(select_error)?.map(Kernel::from).collect())
+    }
+
+    #[pyo3(signature = (query, dims=None, kernels=None, *, capacity=None))]
+    fn picker(
+        &self,
+        py: Python<'_>,
+        query: &Query,
+        dims: Option<Vec<String>>,
+        kernels: Option<Py<PyAny>>,
+        capacity: Option<usize>,
+    ) -> PyResult<Picker> {
+        let mapping = Mapping::new(py, query.0.clone(), dims.unwrap_or_default(), kernels, Equals::KeptApart);
+        mapping.extend(py, &self.0)?;
+        let picker = self.0.picker(&mapping.query, &mapping.dims.names(), mapping.places()).map_err(select_error)?;
+        Ok(Picker { inner: capacity.into_iter().fold(picker, kernelfleet_selector::Picker::with_capacity), mapping })
+    }
+
+    #[pyo3(signature = (
+        query, dims=None, kernels=None, *, cache=None, capacity=None, seed=None, max_timings=None, tolerance=None,
+        exploration=None, max_slowdown=None
+    ))]
+    #[expect(clippy::too_many_arguments, reason = "they are keywords")]
+    fn tuner(
+        &self,
+        py: Python<'_>,
+        query: &Query,
+        dims: Option<Vec<String>>,
+        kernels: Option<Py<PyAny>>,
+        cache: Option<PathBuf>,
+        capacity: Option<usize>,
+        seed: Option<u64>,
+        max_timings: Option<usize>,
+        tolerance: Option<f64>,
+        exploration: Option<&str>,
+        max_slowdown: Option<f64>,
+    ) -> PyResult<Tuner> {
+        let mut options = cache.into_iter().fold(TuneOptions::default(), TuneOptions::cache);
+        options = capacity.into_iter().fold(options, TuneOptions::capacity);
+        options = seed.into_iter().fold(options, TuneOptions::seed);
+        options = max_timings.into_iter().fold(options, TuneOptions::max_timings);
+        options = tolerance.into_iter().fold(options, TuneOptions::tolerance);
+        options = max_slowdown.into_iter().fold(options, TuneOptions::max_slowdown);
+        options = match exploration {
+            None => options,
+            Some("ucb") => options.exploration(Exploration::Ucb),
+            Some("thompson") => options.exploration(Exploration::Thompson),
+            Some(other) => {
+                return Err(PyValueError::new_err(format!("exploration is `{other}`: give ucb or thompson")));
+            }
+        };
+        let mapping = Mapping::new(py, query.0.clone(), dims.unwrap_or_default(), kernels, Equals::Merged);
+        mapping.extend(py, &self.0)?;
+        // Reading the cache may wait for another process.
+        let tuner = py.detach(|| self.0.tuner(&mapping.query, &mapping.dims.names(), mapping.places(), options));
+        Ok(Tuner { inner: tuner.map_err(select_error)?, mapping })
+    }
+}

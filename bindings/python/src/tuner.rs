@@ -1,0 +1,112 @@
+//! Learning on the job.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::answers::{Notice, Pick, Stale};
+use crate::error::{bad_problem, cache_error, select_error};
+use crate::mapping::Mapping;
+use crate::selector::Selector;
+
+#[pyclass(module = "kernelfleet_selector", frozen, generic)]
+pub struct Tuner {
+    pub inner: kernelfleet_selector::Tuner<usize>,
+    pub mapping: Mapping,
+}
+
+#[pymethods]
+impl Tuner {
+    #[pyo3(signature = (*dims, **named))]
+    fn pick<'py>(&self, dims: &Bound<'py, PyTuple>, named: Option<&Bound<'py, PyDict>>) -> PyResult<Bound<'py, PyAny>> {
+        let place = self.inner.pick(&self.mapping.dims.values(dims, named)?).map_err(select_error)?;
+        self.mapping.object(dims.py(), place)
+    }
+
+    #[pyo3(signature = (*dims, **named))]
+    fn predict(&self, dims: &Bound<'_, PyTuple>, named: Option<&Bound<'_, PyDict>>) -> PyResult<Pick> {
+        let pick = self.inner.predict(&self.mapping.dims.values(dims, named)?).map_err(select_error)?;
+        self.mapping.pick(dims.py(), pick)
+    }
+
+    #[pyo3(signature = (time_us, /, *dims, **named))]
+    fn measure<'py>(
+        &self,
+        time_us: &Bound<'py, PyAny>,
+        dims: &Bound<'py, PyTuple>,
+        named: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let (py, dims) = (dims.py(), self.mapping.dims.values(dims, named)?);
+        let timed = |place| time_us.call1((self.mapping.object(py, place)?,))?.extract::<Option<f64>>();
+        // An exception unwinds through the tuner, which holds no lock then. `None` would be remembered as a kernel
+        // that cannot run.
+        let time_us = |place: &usize| timed(*place).unwrap_or_else(|error: PyErr| resume_unwind(Box::new(error)));
+        match catch_unwind(AssertUnwindSafe(|| self.inner.measure(&dims, time_us))) {
+            Ok(winner) => self.mapping.object(py, winner.map_err(select_error)?),
+            Err(payload) => Err(*payload.downcast::<PyErr>().unwrap_or_else(|panic| resume_unwind(panic))),
+        }
+    }
+
+    #[pyo3(signature = (*dims, **named))]
+    fn explore<'py>(
+        &self,
+        dims: &Bound<'py, PyTuple>,
+        named: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let place = self.inner.explore(&self.mapping.dims.values(dims, named)?).map_err(select_error)?;
+        self.mapping.object(dims.py(), place)
+    }
+
+    #[pyo3(signature = (kernel, time_us, /, *dims, **named))]
+    fn observe(
+        &self,
+        kernel: &Bound<'_, PyAny>,
+        time_us: f64,
+        dims: &Bound<'_, PyTuple>,
+        named: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        let place =
+            self.mapping.place(kernel)?.ok_or_else(|| bad_problem(format!("{kernel:?} is not one of your kernels")))?;
+        self.inner.observe(&self.mapping.dims.values(dims, named)?, &place, time_us).map_err(select_error)
+    }
+
+    fn notices(&self) -> Vec<Notice> {
+        self.inner.notices().into_iter().map(Notice::from).collect()
+    }
+
+    fn save(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.inner.save()).map_err(cache_error)
+    }
+
+    fn misses_csv(&self) -> String {
+        self.inner.misses_csv()
+    }
+
+    fn observations_csv(&self) -> String {
+        self.inner.observations_csv()
+    }
+
+    fn stale(&self) -> Vec<Stale> {
+        self.inner.stale().into_iter().map(Stale::from).collect()
+    }
+
+    fn swap(&self, py: Python<'_>, selector: &Selector) -> PyResult<()> {
+        self.mapping.extend(py, &selector.0)?;
+        py.detach(|| self.inner.swap(&selector.0)).map_err(select_error)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.save(py)
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.mapping.traverse(visit)
+    }
+}
