@@ -1,4 +1,4 @@
-"""Fails if a crate depends, however indirectly, on something that its job must do without.
+"""Fails if a crate depends, however indirectly, on something that its job must do without, or on too much.
 
 usage: python3 scripts/check_layers.py [WORKSPACE]
 """
@@ -23,7 +23,12 @@ NEVER_DEPENDS_ON: dict[str, tuple[str, ...]] = {
     "trainer": ("tonic", *CUDA),
     "cli": (),
     "helper": ("kernelfleet", "tokio", "polars", "linfa", *CUDA),
+    "bindings/c": ("tokio", "polars", "linfa", "pyo3", *CUDA),
+    "bindings/python": ("tokio", "polars", "linfa", *CUDA),
 }
+
+# Runtimes embed the selector, and must vet and build all that it brings. The crate itself counts.
+MAX_CRATES = {"selector": 25}
 
 
 def cargo(workspace: Path, *arguments: str) -> str:
@@ -31,20 +36,26 @@ def cargo(workspace: Path, *arguments: str) -> str:
     return subprocess.run(command, cwd=workspace, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def dependency_chains(workspace: Path, package: str) -> Iterator[list[str]]:
-    """A path from the package to each crate that it builds with, given all its own features and no other member's."""
+def tree(workspace: Path, package: str) -> Iterator[tuple[int, str, str]]:
+    """The depth, name and version of each crate that it builds with, given its own features and no other member's."""
     options = ["--all-features", "--edges=normal,build", "--prefix=depth", "--format= {p}", "--color=never"]
-    chain: list[str] = []
     for line in cargo(workspace, "tree", "--package", package, *options).splitlines():
-        depth, name, *_ = line.split()
-        chain = [*chain[: int(depth)], name]
+        depth, name, version, *_ = line.split()
+        yield int(depth), name, version
+
+
+def dependency_chains(workspace: Path, package: str) -> Iterator[list[str]]:
+    """A path from the package to each crate that it builds with."""
+    chain: list[str] = []
+    for depth, name, _ in tree(workspace, package):
+        chain = [*chain[:depth], name]
         if len(chain) > 1:
             yield chain
 
 
 def faults(workspace: Path) -> Iterator[str]:
     for package in json.loads(cargo(workspace, "metadata", "--no-deps", "--format-version=1"))["packages"]:
-        folder = Path(package["manifest_path"]).parent.name
+        folder = Path(package["manifest_path"]).parent.resolve().relative_to(workspace.resolve()).as_posix()
         if folder not in NEVER_DEPENDS_ON:
             yield f"{folder} has no rule; add one to {Path(__file__).name}"
             continue
@@ -52,6 +63,10 @@ def faults(workspace: Path) -> Iterator[str]:
         for family in NEVER_DEPENDS_ON[folder]:
             if shortest := next((chain for chain in chains if f"{chain[-1]}-".startswith(f"{family}-")), None):
                 yield f"{folder} must not depend on {family}: {' -> '.join(shortest)}"
+        if folder in MAX_CRATES:
+            count = len({(name, version) for _, name, version in tree(workspace, package["name"])})
+            if count > MAX_CRATES[folder]:
+                yield f"{folder} builds {count} crates, and may build at most {MAX_CRATES[folder]}"
 
 
 def main() -> None:

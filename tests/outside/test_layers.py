@@ -63,3 +63,14 @@ def test_other_members_features_test_dependencies_and_similar_names_pass(check):
         kernels=needs("tokioish") + "\n" + needs("tokio-util", section="dev-dependencies"),
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("others", "complaint"), [(24, ""), (25, "selector builds 26 crates, and may build at most 25\n")]
+)
+def test_the_selector_brings_few_crates(check, tmp_path, others, complaint):
+    names = [f"small{number}" for number in range(others)]
+    for name in names:
+        write_crate(tmp_path / name, name, "")
+    done = check(selector="[dependencies]\n" + "\n".join(f"{name}.path = '../../{name}'" for name in names))
+    assert (done.returncode, done.stderr) == (bool(complaint), complaint)
