@@ -12,7 +12,7 @@ use crate::error::ensure;
 use crate::model::OpModel;
 use crate::model::setting::MAX_DONORS;
 
-/// Some seconds of work, and over a hundred times what a space of 2,000 candidates needs.
+/// Some seconds of work. It leaves room for tens of thousands of candidates on a dozen devices.
 const MAX_STEPS: f64 = 2e9;
 
 /// Each candidate keeps a number for every parameter of the op, so this many steps hold those to 128 MB.

@@ -1,10 +1,11 @@
 //! Files that once made the selector hang, take far too much memory, or predict what is no time.
 
-use kernelfleet_selector::{Query, Selector};
+use kernelfleet_selector::{Query, Selector, TuneOptions};
 use serde_json::{Value, json};
 
 use super::parts::{Parts, Tensor};
 use super::seeds::SEEDS;
+use crate::allocations;
 
 fn edited(edit: impl FnOnce(&mut Value)) -> Parts {
     let mut parts = SEEDS[0].clone();
@@ -119,7 +120,7 @@ fn an_infinite_measured_time_is_refused() {
     assert_refused(&parts, "a measured time is infinite");
 }
 
-/// Each constraint once took 600 × 600 × 800 steps, so that this would have run for an hour.
+/// Each constraint once took 600 × 600 × 800 steps, so that this pick took 10¹¹.
 #[test]
 fn flops_and_bytes_are_worked_out_once_for_a_kernel() {
     let parts = edited(|op| {
@@ -140,7 +141,32 @@ fn an_explanation_spells_out_only_the_reasons_that_it_lists() {
     let selector = Selector::from_bytes(&edited(|op| add_candidates(op, 10_000)).file()).unwrap();
     let choice = selector.select(&Query::new("sum").device("big").dim("rows", 1.5).dim("cols", 100.0)).unwrap();
     let mut lines = Vec::new();
-    let allocations = crate::allocations::during(|| lines = choice.explain());
+    let allocations = allocations::during(|| lines = choice.explain());
     assert_eq!(lines.last().unwrap(), "9980 more were passed over.");
     assert!(allocations < 1000, "{allocations}");
+}
+
+/// Bytes allocated stand in for time, which a test cannot measure steadily.
+#[test]
+fn work_grows_in_step_with_candidates_and_parameters() {
+    let calibrated_candidates = |count: usize| {
+        edited(|op| {
+            add_candidates(op, count);
+            list(&mut op["series"]).iter_mut().for_each(|series| series["ran"] = (1..count + 5).collect());
+        })
+    };
+    let parameters = |count: usize| {
+        edited(|op| op["candidates"][0]["params"] = (0..count).map(|number| (format!("p{number}"), 1)).collect())
+    };
+    let bytes = |parts: Parts| {
+        let (selector, query) = (Selector::from_bytes(&parts.file()).unwrap(), Query::new("sum").device("small"));
+        allocations::bytes_during(|| {
+            let tuner = selector.tuner(&query, &["rows", "cols"], |it| Some(it.name().len()), TuneOptions::default());
+            tuner.unwrap().pick(&[1.5, 100.0]).unwrap();
+        })
+    };
+    for file in [&calibrated_candidates as &dyn Fn(usize) -> Parts, &parameters] {
+        let (few, many) = (bytes(file(500)), bytes(file(5000)));
+        assert!(many < 15 * few, "{few} bytes, and then {many}");
+    }
 }
