@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 TREES = 300
 SETTINGS = {"objective": "l2", "learning_rate": 0.08, "num_leaves": 63, "min_data_in_leaf": 10, "seed": 0}
-REPEATABLE = {"deterministic": True, "force_col_wise": True, "verbose": -1}
+REPEATABLE = {"deterministic": True, "force_col_wise": True, "num_threads": 1, "verbose": -1}
 LAUNCH_US = 5.0
 DTYPE_BYTES = {"f32": 4, "f16": 2, "bf16": 2}
 FUNCTIONS = {"ceil": np.ceil, "floor": np.floor, "min": np.minimum, "max": np.maximum, "log2": np.log2}
@@ -26,7 +26,8 @@ Floats = NDArray[np.float64]
 class Peer:
     """Boosted trees on log(time / roofline), from the op's features."""
 
-    def __init__(self, op: dict[str, Any], folder: Path, devices: Path) -> None:
+    def __init__(self, op: dict[str, Any], folder: Path, devices: Path, kept: Path) -> None:
+        """Trains on the folder's train.parquet, unless `kept` holds the model already."""
         self.op = op
         table = duckdb.execute("FROM read_csv(?)", [str(devices)])
         names = [column[0] for column in table.description]
@@ -35,9 +36,11 @@ class Peer:
         rows: Columns = {name: np.asarray(column) for name, column in read.items()}
         self.categories = {name: np.unique(rows[name]) for name in [*op["labels"], "candidate", "device"]}
         matrix, roofline = self.features(rows)
-        categorical = list(range(matrix.shape[1]))[-len(self.categories) :]
-        data = lightgbm.Dataset(matrix, np.log(rows["time_us"] / roofline), categorical_feature=categorical)
-        text = lightgbm.train(SETTINGS | REPEATABLE, data, TREES).model_to_string().encode()
+        if not kept.exists():
+            categorical = list(range(matrix.shape[1]))[-len(self.categories) :]
+            data = lightgbm.Dataset(matrix, np.log(rows["time_us"] / roofline), categorical_feature=categorical)
+            lightgbm.train(SETTINGS | REPEATABLE, data, TREES).save_model(kept)
+        text = kept.read_bytes()
 
         self.library = ctypes.CDLL(str(next(Path(lightgbm.__file__).parent.rglob("lib_lightgbm.*"))))
         self.booster, self.single_row, self.width = ctypes.c_void_p(), ctypes.c_void_p(), matrix.shape[1]
@@ -70,13 +73,17 @@ class Peer:
         codes = [np.searchsorted(known, rows[name]) for name, known in self.categories.items()]
         return np.ascontiguousarray(np.column_stack([logs, *codes])), roofline
 
-    def scoring_us(self, job: dict[str, Any], candidates: list[str]) -> float:
-        """The time to score each candidate on each problem, by the quicker of two calls. Features are not timed."""
-        dims = np.repeat(np.array(job["problems"], dtype=float), len(candidates), axis=0)
+    def matrix(self, job: dict[str, Any], candidates: list[list[str]]) -> Floats:
+        """A row for each candidate of each problem."""
+        dims = np.array([problem["dims"] for problem in job["problems"]], dtype=float)
+        dims = np.repeat(dims, [len(names) for names in candidates], axis=0)
         constants = {"device": job["device"], **job["labels"]}
         rows: Columns = {name: np.full(len(dims), value, dtype=object) for name, value in constants.items()}
-        rows["candidate"] = np.array(candidates * len(job["problems"]), dtype=object)
-        matrix, _ = self.features(rows | dict(zip(self.op["dims"], dims.T, strict=True)))
+        rows["candidate"] = np.array([name for names in candidates for name in names], dtype=object)
+        return self.features(rows | dict(zip(self.op["dims"], dims.T, strict=True)))[0]
+
+    def scoring_us(self, matrix: Floats) -> float:
+        """The time to score the rows, by the quicker of two calls."""
         count, scores = ctypes.byref(ctypes.c_int64()), (ctypes.c_double * len(matrix))()
 
         # One call for all the problems together, which no runtime could make, leaves Python no share of the time.

@@ -7,81 +7,116 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::Instant;
 
-use kernelfleet_selector::internal::Surroundings;
-use kernelfleet_selector::{Query, SelectError, Selector};
-use serde::{Deserialize, Serialize};
+use kernelfleet_selector::internal::{OpModel, Surroundings};
+use kernelfleet_selector::{Picker, Query, SelectError, Selector};
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 /// Problems on one device and with one set of labels.
 #[derive(Deserialize)]
 struct Job {
     device: String,
     labels: BTreeMap<String, String>,
-    /// Each in the order of the op's dims.
-    problems: Vec<Vec<f64>>,
-    only: Option<Vec<String>>,
+    problems: Vec<Problem>,
+    /// Compare the picks with those from walking every tree for every candidate, and time only the set-up.
+    #[serde(default)]
+    check: bool,
 }
 
-/// Each list of times has one for each problem.
-#[derive(Serialize)]
-struct Answer {
-    setup_us: f64,
-    pick_us: Vec<f64>,
-    predict_us: Vec<f64>,
-    select_us: Vec<f64>,
-    /// Those that were ranked for the first problem.
-    candidates: Vec<String>,
-    /// For each problem, the pick's predicted time over that of the pick from walking every tree for every candidate.
-    ratios: Vec<f64>,
-    differing_picks: usize,
+#[derive(Deserialize)]
+struct Problem {
+    /// In the op's order.
+    dims: Vec<f64>,
+    only: Only,
 }
 
-fn timed<T>(run: impl FnOnce() -> Result<T, SelectError>) -> Result<(T, f64), SelectError> {
+type Only = Option<Vec<String>>;
+
+/// Outside a selector, a model takes no short cuts.
+struct Bench {
+    selector: Selector,
+    plain: OpModel,
+}
+
+fn total_us<I, T>(inputs: &[I], run: impl Fn(&I) -> Result<T, SelectError>) -> Result<f64, SelectError> {
     let started = Instant::now();
-    Ok((run()?, started.elapsed().as_secs_f64() * 1e6))
+    inputs.iter().try_for_each(|input| black_box(run(input)).map(drop))?;
+    Ok(started.elapsed().as_secs_f64() * 1e6)
 }
 
-fn each_timed<I, T>(
-    inputs: &[I],
-    run: impl Fn(&I) -> Result<T, SelectError>,
-) -> Result<(Vec<T>, Vec<f64>), SelectError> {
-    inputs.iter().map(|input| timed(|| black_box(run(input)))).collect()
+impl Bench {
+    fn query(&self, job: &Job, only: &Only) -> Query {
+        let query = Query::new(&self.plain.op().name).device(&job.device);
+        only.iter().fold(job.labels.iter().fold(query, |query, (name, value)| query.label(name, value)), Query::only)
+    }
+
+    /// A picker for each set of candidates, which gives their places in the weight file.
+    fn pickers<'j>(&self, job: &'j Job) -> Result<BTreeMap<&'j Only, Picker<u32>>, SelectError> {
+        let names: Vec<_> = self.plain.op().dims.iter().map(String::as_str).collect();
+        let mut counts = BTreeMap::new();
+        job.problems.iter().for_each(|problem| *counts.entry(&problem.only).or_insert(0) += 1);
+        let picker = |(only, count)| {
+            let places: BTreeMap<_, _> =
+                self.selector.kernels(&self.plain.op().name)?.map(|it| it.id()).zip(0..).collect();
+            let picker = self.selector.picker(&self.query(job, only), &names, move |it| Some(places[&it.id()]))?;
+            Ok((only, picker.with_capacity(count)))
+        };
+        counts.into_iter().map(picker).collect()
+    }
+
+    /// Each way of asking gets new pickers, so that none remembers a problem.
+    fn time(&self, job: &Job) -> Result<Value, SelectError> {
+        let picking_us = |ask: fn(&Picker<u32>, &[f64]) -> Result<u32, SelectError>| {
+            let pickers = self.pickers(job)?;
+            let calls: Vec<_> = job.problems.iter().map(|problem| (&pickers[&problem.only], &problem.dims)).collect();
+            total_us(&calls, |(picker, dims)| ask(picker, dims))
+        };
+        let whole = |Problem { dims, only }: &Problem| {
+            self.plain
+                .op()
+                .dims
+                .iter()
+                .zip(dims)
+                .fold(self.query(job, only), |query, (name, dim)| query.dim(name, *dim))
+        };
+        let queries: Vec<_> = job.problems.iter().map(whole).collect();
+        Ok(json!({
+            "pick_us": picking_us(Picker::pick)?,
+            "predict_us": picking_us(|picker, dims| Ok(black_box(picker.predict(dims)?).kernel))?,
+            "select_us": total_us(&queries, |query| self.selector.select(query).map(|choice| choice.pick()))?,
+        }))
+    }
+
+    fn check(&self, job: &Job) -> Result<Value, SelectError> {
+        let (plain, query) = (&self.plain, self.query(job, &None));
+        let names: Vec<_> = plain.op().dims.iter().map(String::as_str).collect();
+        let setup_us = total_us(&[()], |()| self.selector.picker(&query, &names, |_| Some(())))?;
+        let labels = plain.op().labels.iter().map(|label| job.labels[label].clone()).collect();
+        let setting = plain.setting(&Surroundings { device: &job.device, ..Surroundings::default() }, labels)?;
+        let (pickers, mut candidates, mut worst_ratio, mut differing) = (self.pickers(job)?, Vec::new(), 0.0, 0);
+        for Problem { dims, only } in &job.problems {
+            let is_offered = |index: &u32| only.as_ref().is_none_or(|only| only.contains(&plain.display_name(*index)));
+            let offered: Vec<_> = (0..plain.section.candidates.len() as u32).filter(is_offered).collect();
+            let ranked = setting.rank_offered(dims, Some(&offered));
+            let (best, pick) = (ranked[0].position as u32, pickers[only].pick(dims)?);
+            let time_us = |index| setting.estimate(dims, plain.contender_at(index)).time_us;
+            differing += usize::from(pick != best);
+            worst_ratio = f64::max(worst_ratio, time_us(pick) / time_us(best));
+            let scored = ranked.iter().filter(|it| it.standing.is_eligible());
+            candidates.push(scored.map(|it| plain.display_name(it.position as u32)).collect::<Vec<_>>());
+        }
+        Ok(
+            json!({ "setup_us": setup_us, "candidates": candidates, "worst_ratio": worst_ratio, "differing": differing }),
+        )
+    }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let selector = Selector::load(std::env::args().nth(1).ok_or("usage: first_picks WEIGHTS")?)?;
-    // Outside a selector, a model takes no short cuts.
-    let plain = selector.clone().into_file().ops.remove(0);
-    let names: Vec<_> = plain.op().dims.iter().map(String::as_str).collect();
+    let bench = Bench { plain: selector.clone().into_file().ops.remove(0), selector };
     for line in std::io::stdin().lines() {
         let job: Job = serde_json::from_str(&line?)?;
-        let query = Query::new(&plain.op().name).device(&job.device);
-        let query = job.labels.iter().fold(query, |query, (name, value)| query.label(name, value));
-        let query = job.only.iter().fold(query, Query::only);
-        let whole = |dims: &[f64]| names.iter().zip(dims).fold(query.clone(), |it, (name, dim)| it.dim(name, *dim));
-        let (problems, queries) = (&job.problems, job.problems.iter().map(|dims| whole(dims)).collect::<Vec<_>>());
-
-        let new_picker = || selector.picker(&query, &names, |kernel| Some(kernel.id()));
-        let (picker, setup_us) = timed(new_picker)?;
-        let (picks, pick_us) = each_timed(problems, |dims| picker.pick(dims))?;
-        let picker = new_picker()?;
-        let (_, predict_us) = each_timed(problems, |dims| picker.predict(dims))?;
-        let (_, select_us) = each_timed(&queries, |query| selector.select(query).map(|choice| choice.pick()))?;
-
-        let ids: Vec<_> = selector.kernels(&plain.op().name)?.map(|kernel| kernel.id()).collect();
-        let candidates: Vec<_> = picker.top(&problems[0], usize::MAX)?.into_iter().map(|pick| pick.kernel).collect();
-        let offered: Vec<_> =
-            (0..ids.len() as u32).filter(|index| candidates.contains(&ids[*index as usize])).collect();
-        let labels = plain.op().labels.iter().map(|label| job.labels[label].clone()).collect();
-        let setting = plain.setting(&Surroundings { device: &job.device, ..Surroundings::default() }, labels)?;
-        let (mut ratios, mut differing_picks) = (Vec::new(), 0);
-        for (dims, pick) in problems.iter().zip(&picks) {
-            let best = setting.rank_offered(dims, Some(&offered))[0].position;
-            differing_picks += usize::from(ids[best] != *pick);
-            ratios
-                .push(picker.predict(dims)?.time_us / setting.estimate(dims, plain.contender_at(best as u32)).time_us);
-        }
-        let answer = Answer { setup_us, pick_us, predict_us, select_us, candidates, ratios, differing_picks };
-        println!("{}", serde_json::to_string(&answer)?);
+        println!("{}", if job.check { bench.check(&job)? } else { bench.time(&job)? });
     }
     Ok(())
 }

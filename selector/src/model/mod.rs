@@ -12,6 +12,7 @@ pub(crate) mod rank;
 pub(crate) mod roofline;
 pub(crate) mod setting;
 mod sieve;
+mod standing;
 
 use kernelfleet_ops::{Candidate, Op, Problem};
 

@@ -6,7 +6,7 @@ use super::features::Filled;
 use super::plan::Plan;
 use super::roofline::Work;
 use super::setting::Source;
-use super::sieve::{self, Above, LANES, Lanes, members};
+use super::sieve::{self, Column, LANES, Lanes, Table, members};
 use super::{Contender, Head, OpModel};
 
 pub struct Panel<'a> {
@@ -20,7 +20,7 @@ pub struct Panel<'a> {
 struct Planned<'a> {
     plan: &'a Plan,
     filled: Filled,
-    tables: Vec<&'static Above>,
+    columns: Vec<Column<'static>>,
 }
 
 impl<'a> Panel<'a> {
@@ -32,7 +32,7 @@ impl<'a> Panel<'a> {
                 &source.placement(None),
             );
             let bins = filled.values.iter().enumerate().map(|(feature, value)| model.bins.of(feature, *value as f32));
-            Planned { plan, tables: bins.map(sieve::all_at).collect(), filled }
+            Planned { plan, columns: bins.map(Column::Shared).collect(), filled }
         });
         Self { model, source, dims, planned }
     }
@@ -45,19 +45,22 @@ impl<'a> Panel<'a> {
 
     /// What each head says of each contender. An absent head says 0.
     pub fn ask<const N: usize>(&self, heads: [Head; N], contenders: &[Contender<'_>]) -> Vec<[f64; N]> {
-        let (model, ran) = (self.model, &self.source.series.ran);
-        let place = |contender: &Contender<'_>| self.planned.as_ref().and(ran.binary_search(&contender.index?).ok());
+        let model = self.model;
+        let place = |contender: &Contender<'_>| self.planned.as_ref().and(self.source.place(contender.index));
         let places: Vec<_> = contenders.iter().map(place).collect();
-        let mut wanted: Vec<Lanes> = vec![0; ran.len().div_ceil(LANES)];
-        places.iter().flatten().for_each(|place| wanted[place / LANES] |= 1 << (place % LANES));
-        let sifted: Vec<_> = wanted.iter().enumerate().map(|(group, lanes)| self.sift(heads, group, *lanes)).collect();
+        // Only the span that is wanted: a calibration asks about each of thousands of candidates alone.
+        let groups = || places.iter().flatten().map(|place| place / LANES);
+        let first = groups().min().unwrap_or(0);
+        let mut wanted: Vec<Lanes> = vec![0; groups().max().map_or(0, |last| last + 1 - first)];
+        places.iter().flatten().for_each(|place| wanted[place / LANES - first] |= 1 << (place % LANES));
+        let sifted: Vec<_> = wanted.iter().zip(first..).map(|(lanes, group)| self.sift(heads, group, *lanes)).collect();
 
         let answer = |(contender, place): (&Contender<'_>, Option<usize>)| {
             let mut bins = None;
             std::array::from_fn(|asked| {
                 let Some(forest) = model.heads.get(heads[asked]) else { return 0.0 };
-                match place.and_then(|place| Some(sifted[place / LANES][asked].as_ref()?[place % LANES])) {
-                    Some(sum) => forest.scale(sum),
+                match place.and_then(|place| Some(sifted[place / LANES - first][asked].as_ref()?[place % LANES])) {
+                    Some(sum) => forest.scale(sum.into()),
                     None => {
                         forest.predict(bins.get_or_insert_with(|| self.source.binned(model, self.dims, *contender)))
                     }
@@ -67,15 +70,15 @@ impl<'a> Panel<'a> {
         contenders.iter().zip(places).map(answer).collect()
     }
 
-    fn sift<const N: usize>(&self, heads: [Head; N], group: usize, lanes: Lanes) -> [Option<[i64; LANES]>; N] {
+    fn sift<const N: usize>(&self, heads: [Head; N], group: usize, lanes: Lanes) -> [Option<[i32; LANES]>; N] {
         let Some(planned) = self.planned.as_ref().filter(|_| lanes != 0) else { return [None; N] };
         let mixed = self.mixed_tables(planned, group, lanes);
-        let mut tables: Vec<&Above> = planned.tables.clone();
-        planned.plan.mixed.iter().zip(&mixed).for_each(|(feature, table)| tables[*feature] = table);
-        heads.map(|head| Some(planned.plan.groups[group].sieve(head)?.sums(lanes, &tables)))
+        let mut columns: Vec<Column<'_>> = planned.columns.clone();
+        planned.plan.mixed.iter().zip(&mixed).for_each(|(feature, table)| columns[*feature] = Column::Each(table));
+        heads.map(|head| Some(planned.plan.groups[group].sieve(head)?.sums(lanes, &columns)))
     }
 
-    fn mixed_tables(&self, Planned { plan, filled, .. }: &Planned<'_>, group: usize, lanes: Lanes) -> Vec<Above> {
+    fn mixed_tables(&self, Planned { plan, filled, .. }: &Planned<'_>, group: usize, lanes: Lanes) -> Vec<Table> {
         if plan.mixed.is_empty() {
             return Vec::new();
         }

@@ -11,7 +11,7 @@ use super::{Head, OpModel};
 /// Only the leaders are timed, and in a wide space they are seldom in one group twice: sieves would not pay.
 const MOST_GROUPS_TIMED: usize = 4;
 
-/// 32 MB of nodes. Candidates past that are walked one by one, so that no file can ask for more.
+/// 16 MB of nodes. Candidates past that are walked one by one, so that no file can ask for more.
 const MOST_NODES: usize = 1 << 22;
 
 /// A plan for each series and context, made when first asked for. A model that may still change has none.

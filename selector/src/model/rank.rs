@@ -1,34 +1,17 @@
-//! Which candidates can run a problem, and in what order to prefer them.
+//! In what order to prefer the candidates.
 
 use std::cell::LazyCell;
-use std::fmt;
-
-use kernelfleet_ops::{Constraint, Problem, Scope, Verdict};
 
 use super::measured::Outcome;
 use super::panel::Panel;
 use super::setting::Setting;
+pub use super::standing::Standing;
 use super::{Contender, Head};
 
 /// How many candidates, within what score of the leader, the time head is asked about, and its weight beside the score.
 const FINALISTS: usize = 4;
 const CLOSE_CALL: f64 = 0.15;
 const TIME_VOTE: f64 = 0.5;
-
-/// Where a candidate stands on one problem, from best to worst.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing<'m> {
-    MeasuredPick,
-    Runs,
-    /// It failed on problems like this one.
-    LikelyToFail,
-    Unchecked(&'m Constraint),
-    NeverRanHere,
-    AlwaysFailedHere,
-    FailedOnThisProblem,
-    Breaks(&'m Constraint),
-    RejectsLabel(&'m str),
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Ranked<'m> {
@@ -39,46 +22,20 @@ pub struct Ranked<'m> {
     pub score: f64,
 }
 
+impl Ranked<'_> {
+    /// Tier, score and position, in one integer: thousands of those sort several times faster.
+    fn sort_key(&self) -> u128 {
+        let bits = self.score.to_bits();
+        let score = if self.score.is_sign_negative() { !bits } else { bits | 1 << 63 };
+        u128::from(self.standing.tier()) << 96 | u128::from(score) << 32 | self.position as u128
+    }
+}
+
 /// What the selection head predicts, from log(time / best time): the share of quality lost.
 ///
 /// It levels off, so that trees spend their leaves on close calls rather than on how badly the losers lose.
 pub fn selection_score(log_slowdown: f64) -> f64 {
     -libm::expm1(-log_slowdown)
-}
-
-impl Standing<'_> {
-    pub fn is_eligible(&self) -> bool {
-        self.tier() < Self::NeverRanHere.tier()
-    }
-
-    fn tier(&self) -> u8 {
-        match self {
-            Self::MeasuredPick => 0,
-            Self::Runs => 1,
-            Self::LikelyToFail => 2,
-            Self::Unchecked(_) => 3,
-            Self::NeverRanHere => 4,
-            Self::AlwaysFailedHere | Self::FailedOnThisProblem | Self::Breaks(_) | Self::RejectsLabel(_) => 5,
-        }
-    }
-}
-
-impl fmt::Display for Standing<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::MeasuredPick => write!(formatter, "was measured on this problem"),
-            Self::Runs => write!(formatter, "can run"),
-            Self::LikelyToFail => write!(formatter, "failed on similar problems"),
-            Self::Unchecked(constraint) => {
-                write!(formatter, "needs `{constraint}`, which cannot be checked on this device")
-            }
-            Self::NeverRanHere => write!(formatter, "was never measured on this device with these labels"),
-            Self::AlwaysFailedHere => write!(formatter, "always failed on this device with these labels"),
-            Self::FailedOnThisProblem => write!(formatter, "failed on this problem"),
-            Self::Breaks(constraint) => write!(formatter, "needs `{constraint}`"),
-            Self::RejectsLabel(label) => write!(formatter, "does not accept this `{label}`"),
-        }
-    }
 }
 
 impl<'m> Setting<'m> {
@@ -142,9 +99,9 @@ impl<'m> Setting<'m> {
                 }
             }
         }
-        ranked.sort_by(|left, right| {
-            left.standing.tier().cmp(&right.standing.tier()).then(left.score.total_cmp(&right.score))
-        });
+        let mut order: Vec<_> = ranked.iter().map(Ranked::sort_key).collect();
+        order.sort_unstable();
+        let mut ranked: Vec<_> = order.into_iter().map(|key| ranked[key as u32 as usize]).collect();
         if pick.is_none_or(|pick| pick.time_us.is_none()) && self.model.heads.selection.is_some() {
             self.settle_close_call(&panels, contenders, &mut ranked);
         }
@@ -162,62 +119,6 @@ impl<'m> Setting<'m> {
             let mut finalists: Vec<_> = votes.map(|(it, log_time)| (it.score + TIME_VOTE * log_time, *it)).collect();
             finalists.sort_by(|left, right| left.0.total_cmp(&right.0));
             ranked.iter_mut().zip(finalists).for_each(|(place, (_, finalist))| *place = finalist);
-        }
-    }
-
-    /// What the device's series and calibration say of each candidate, whatever the dims.
-    fn records(&self) -> Vec<Record> {
-        let section = &self.model.section;
-        let mut records = vec![Record::default(); section.candidates.len()];
-        let mut mark = |candidates: &[u32], mark: fn(&mut Record)| {
-            candidates.iter().for_each(|index| records.get_mut(*index as usize).into_iter().for_each(mark));
-        };
-        let device = self.context.map(|context| section.contexts[context].device);
-        for series in section.series.iter().filter(|series| Some(series.device) == device) {
-            if !section.kernels.is_empty() {
-                mark(&series.ran, |record| record.ran_on_device = true);
-            }
-            if Some(series.variant) == self.variant {
-                mark(&series.failed, |record| record.always_failed = true);
-            }
-        }
-        for (variant, index) in self.calibration().iter().flat_map(|calibration| &calibration.failed) {
-            if Some(*variant) == self.variant {
-                mark(&[*index], |record| record.always_failed = true);
-            }
-        }
-        self.sources.iter().for_each(|source| mark(&source.series.ran, |record| record.ran_in_source = true));
-        records
-    }
-
-    fn standing<'p>(
-        &self,
-        problem: impl Fn() -> &'p Problem,
-        records: &[Record],
-        contender: Contender<'_>,
-    ) -> Standing<'m> {
-        let section = &self.model.section;
-        let Some(index) = contender.index else { return Standing::Runs };
-        let (kernels, record) = (&section.candidates[index as usize].kernels, records[index as usize]);
-        let mut standing = Standing::Runs;
-        for kernel in kernels {
-            let params = &contender.candidate.params;
-            let scope = Scope { op: self.model.op(), problem: problem(), params, device: &self.device };
-            match section.kernels[*kernel].verdict(&scope) {
-                Verdict::Breaks(constraint) => return Standing::Breaks(constraint),
-                Verdict::RejectsLabel(label) => return Standing::RejectsLabel(label),
-                Verdict::Unchecked(constraint) if self.new_device => standing = Standing::Unchecked(constraint),
-                Verdict::Unchecked(_) | Verdict::Runs => {}
-            }
-        }
-        // A pack's own word on labels outweighs the absence of samples.
-        let vouched_for = !kernels.is_empty() && record.ran_on_device;
-        if record.always_failed {
-            Standing::AlwaysFailedHere
-        } else if vouched_for || record.ran_in_source {
-            standing
-        } else {
-            Standing::NeverRanHere
         }
     }
 
@@ -244,11 +145,4 @@ impl<'m> Setting<'m> {
         };
         contenders.iter().zip(sums).map(mean).collect()
     }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Record {
-    ran_on_device: bool,
-    ran_in_source: bool,
-    always_failed: bool,
 }

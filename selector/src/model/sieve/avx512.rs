@@ -1,0 +1,128 @@
+//! The same walk, sixteen visits at a time.
+
+use std::arch::x86_64::*;
+use std::sync::LazyLock;
+
+use super::{BATCH, LANES, LEAF, Lanes, Node, Sieve, Tables};
+
+const WIDTH: usize = 16;
+
+/// Older processors, which lack VBMI, lower their clocks for these registers.
+static USABLE: LazyLock<bool> = LazyLock::new(|| {
+    let is_refused = std::env::var_os("KERNELFLEET_NO_AVX512").is_some_and(|value| !value.is_empty() && value != "0");
+    is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("popcnt") && !is_refused
+});
+
+/// Nodes' places, or leaves' values, each with its lanes.
+struct Queue {
+    items: Vec<u32>,
+    lanes: Vec<Lanes>,
+    len: usize,
+}
+
+impl Sieve {
+    /// `None` where the processor lacks the instructions, or the user turned them off.
+    pub(super) fn wide_sums(&self, lanes: Lanes, tables: &Tables<'_>) -> Option<[i32; LANES]> {
+        // SAFETY: the processor has both features.
+        USABLE.then(|| unsafe { self.walk_wide(lanes, tables) })
+    }
+
+    #[target_feature(enable = "avx512vbmi,popcnt")]
+    fn walk_wide(&self, lanes: Lanes, tables: &Tables<'_>) -> [i32; LANES] {
+        let mut found = Queue::new();
+        let [mut now, mut next, mut leaves] = [Queue::new(), Queue::new(), Queue::new()];
+        let mut sums = [_mm512_setzero_si512(); 2];
+        for (nodes, reaching) in self.roots.chunks(BATCH).zip(self.root_lanes.chunks(BATCH)) {
+            for (nodes, reaching) in nodes.chunks(WIDTH).zip(reaching.chunks(WIDTH)) {
+                let reaching = _mm512_and_si512(load(reaching), _mm512_set1_epi32(lanes.cast_signed()));
+                now.push(_mm512_test_epi32_mask(reaching, reaching), load(nodes), reaching);
+            }
+            while now.len > 0 {
+                self.look_up(tables, &now, &mut found);
+                advance(&now, &found, &mut next, &mut leaves);
+                std::mem::swap(&mut now, &mut next);
+                next.len = 0;
+            }
+            for (value, lanes) in leaves.items.iter().zip(&leaves.lanes[..std::mem::take(&mut leaves.len)]) {
+                let value = _mm512_set1_epi32(value.cast_signed());
+                sums[0] = _mm512_mask_add_epi32(sums[0], *lanes as u16, sums[0], value);
+                sums[1] = _mm512_mask_add_epi32(sums[1], (lanes >> WIDTH) as u16, sums[1], value);
+            }
+        }
+        // SAFETY: both types are 128 bytes, any of which are valid.
+        let sums: [i32; LANES] = unsafe { std::mem::transmute(sums) };
+        std::array::from_fn(|lane| sums[lane] + self.settled[lane])
+    }
+
+    /// Each visit's node, and those that it sends right. One by one: most processors gather more slowly than that.
+    #[inline(never)]
+    fn look_up(&self, tables: &Tables<'_>, now: &Queue, found: &mut Queue) {
+        while found.items.len() < now.len {
+            found.grow();
+        }
+        let nodes = self.nodes.as_slice();
+        for (place, (bits, right)) in now.items[..now.len].iter().zip(found.items.iter_mut().zip(&mut found.lanes)) {
+            // SAFETY: each visit is to a root or to a split's child, and the builder made a node of each of those.
+            let node = unsafe { nodes.get_unchecked(*place as usize) };
+            *right = tables.right[usize::from(node.table)][usize::from(node.test)];
+            // SAFETY: a node is four bytes, with no padding.
+            *bits = unsafe { std::mem::transmute::<Node, u32>(*node) };
+        }
+    }
+}
+
+/// Takes each visit one level down, into `next`, or adds its leaf's value to `leaves`.
+#[target_feature(enable = "avx512vbmi,popcnt")]
+fn advance(now: &Queue, found: &Queue, next: &mut Queue, leaves: &mut Queue) {
+    for start in (0..now.len).step_by(WIDTH) {
+        let part = |values: &[u32]| load(&values[start..now.len]);
+        let (places, lanes, nodes, right) =
+            (part(&now.items), part(&now.lanes), part(&found.items), part(&found.lanes));
+        let tables = _mm512_and_si512(nodes, _mm512_set1_epi32(0xff));
+        let live = _mm512_test_epi32_mask(lanes, lanes);
+        let at_leaf = _mm512_mask_cmpeq_epi32_mask(live, tables, _mm512_set1_epi32(LEAF.into()));
+        leaves.push(at_leaf, _mm512_srai_epi32::<16>(nodes), lanes);
+        let left_child = _mm512_add_epi32(places, _mm512_srli_epi32::<16>(nodes));
+        let right_child = _mm512_add_epi32(left_child, _mm512_set1_epi32(1));
+        for (child, lanes) in
+            [(left_child, _mm512_andnot_si512(right, lanes)), (right_child, _mm512_and_si512(right, lanes))]
+        {
+            next.push(_mm512_mask_test_epi32_mask(!at_leaf, lanes, lanes), child, lanes);
+        }
+    }
+}
+
+impl Queue {
+    fn new() -> Self {
+        Self { items: vec![0; 2 * BATCH], lanes: vec![0; 2 * BATCH], len: 0 }
+    }
+
+    #[inline]
+    #[target_feature(enable = "avx512vbmi,popcnt")]
+    fn push(&mut self, kept: __mmask16, items: __m512i, lanes: __m512i) {
+        if self.len + WIDTH > self.items.len() {
+            self.grow();
+        }
+        // SAFETY: the two are equally long, and have room for a register.
+        unsafe {
+            _mm512_storeu_epi32(self.items.as_mut_ptr().add(self.len).cast(), _mm512_maskz_compress_epi32(kept, items));
+            _mm512_storeu_epi32(self.lanes.as_mut_ptr().add(self.len).cast(), _mm512_maskz_compress_epi32(kept, lanes));
+        }
+        self.len += kept.count_ones() as usize;
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.items.resize(2 * self.items.len(), 0);
+        self.lanes.resize(self.items.len(), 0);
+    }
+}
+
+/// The first sixteen values, with zeros for those that are missing.
+#[inline]
+#[target_feature(enable = "avx512vbmi,popcnt")]
+fn load(values: &[u32]) -> __m512i {
+    let present = ((1u32 << values.len().min(WIDTH)) - 1) as u16;
+    // SAFETY: only the values that are present are read.
+    unsafe { _mm512_maskz_loadu_epi32(present, values.as_ptr().cast()) }
+}

@@ -1,0 +1,114 @@
+//! A forest cut down to one device, one set of labels and up to 32 candidates, which go down each tree together.
+//!
+//! A set of candidates is a bit mask, and so is a split: it holds those that go right. The sums are the very integers
+//! that the forest itself adds up.
+
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod build;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+/// One bit for each candidate.
+pub type Lanes = u32;
+pub const LANES: usize = Lanes::BITS as usize;
+
+/// For each of 256 splits, the candidates that go right. In a feature's table, the splits are its thresholds.
+pub type Table = [Lanes; 256];
+
+/// The table that leaves name. One for each feature follows, and then the fixed ones.
+const LEAF: u8 = 0;
+
+/// Roots taken at a time: enough that their cache misses overlap, and few enough that the queues stay in the cache.
+const BATCH: usize = 256;
+
+/// One feature's bins.
+#[derive(Clone, Copy)]
+pub enum Column<'a> {
+    Shared(u8),
+    Each(&'a Table),
+}
+
+/// What the nodes look up, by their `table`.
+struct Tables<'a> {
+    right: [&'a Table; 256],
+    /// Negative where the candidates share none.
+    shared_bins: [i16; 256],
+}
+
+/// In four bytes, so that one device's share of the heads fits a core's own cache.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+struct Node {
+    table: u8,
+    test: u8,
+    /// How far ahead the left child is; the right one follows it. In a leaf, the bits of its value.
+    left: u16,
+}
+
+#[derive(Debug, Default)]
+pub struct Sieve {
+    /// The first splits that depend on the dims. Leaves that are reached without one are summed in `settled`.
+    roots: Vec<u32>,
+    /// Who gets to each root.
+    root_lanes: Vec<Lanes>,
+    settled: [i32; LANES],
+    nodes: Vec<Node>,
+    /// The splits that depend on the candidate alone.
+    fixed: Vec<Table>,
+    features: usize,
+}
+
+impl Sieve {
+    pub fn node_count(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The sum of the leaves for each of `lanes`, given a column for each feature.
+    pub fn sums(&self, lanes: Lanes, features: &[Column<'_>]) -> [i32; LANES] {
+        if self.roots.is_empty() {
+            return self.settled;
+        }
+        let tables = self.tables(features);
+        #[cfg(target_arch = "x86_64")]
+        if let Some(sums) = self.wide_sums(lanes, &tables) {
+            return sums;
+        }
+        self.portable_sums(lanes, &tables)
+    }
+
+    fn tables<'a>(&'a self, columns: &[Column<'a>]) -> Tables<'a> {
+        let mut tables = Tables { right: [all_at(0); _], shared_bins: [-1; _] };
+        let all = columns[..self.features].iter().copied().chain(self.fixed.iter().map(Column::Each));
+        for (table, column) in (usize::from(LEAF) + 1..).zip(all) {
+            match column {
+                Column::Shared(bin) => (tables.right[table], tables.shared_bins[table]) = (all_at(bin), bin.into()),
+                Column::Each(right) => tables.right[table] = right,
+            }
+        }
+        tables
+    }
+}
+
+pub fn members(mut lanes: Lanes) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lane = (lanes != 0).then(|| lanes.trailing_zeros() as usize)?;
+        lanes &= lanes - 1;
+        Some(lane)
+    })
+}
+
+/// The table of a feature on which all candidates agree.
+fn all_at(bin: u8) -> &'static Table {
+    static STEP: [Table; 2] = [[Lanes::MAX; _], [0; _]];
+    STEP.as_flattened()[256 - usize::from(bin)..].first_chunk().expect("half of the step is left")
+}
+
+/// The table of a feature on which the candidates differ.
+pub fn each_at(bins: &[u8; LANES]) -> Table {
+    let mut table = [0; _];
+    bins.iter().enumerate().for_each(|(lane, bin)| table[usize::from(*bin)] |= 1 << lane);
+    table.iter_mut().rev().fold(0, |higher, entry| higher | std::mem::replace(entry, higher));
+    table
+}

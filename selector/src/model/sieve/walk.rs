@@ -1,0 +1,125 @@
+//! Takes candidates down a sieve, a level at a time, on any processor.
+//!
+//! No branch depends on a node, so no visit waits for another.
+
+use std::hint::select_unpredictable;
+
+use super::{BATCH, LANES, LEAF, Lanes, Sieve, Tables};
+
+/// Some candidates, and the node that they have reached, in one register.
+#[derive(Clone, Copy, Debug, Default)]
+struct Visit(u64);
+
+impl Sieve {
+    pub(super) fn portable_sums(&self, lanes: Lanes, tables: &Tables<'_>) -> [i32; LANES] {
+        let mut tally = Tally::new();
+        let [mut now, mut next, mut leaves] = [(); 3].map(|()| Vec::with_capacity(4 * BATCH));
+        for (roots, reaching) in self.roots.chunks(BATCH).zip(self.root_lanes.chunks(BATCH)) {
+            now.resize(roots.len(), Visit::default());
+            let mut count = 0;
+            for (root, reaching) in roots.iter().zip(reaching) {
+                now[count] = Visit::new(*root, reaching & lanes);
+                count += usize::from(reaching & lanes != 0);
+            }
+            now.truncate(count);
+            while !now.is_empty() {
+                self.pass_shared_splits(tables, &mut now);
+                self.advance(tables, &now, &mut next, &mut leaves);
+                std::mem::swap(&mut now, &mut next);
+            }
+            for leaf in leaves.drain(..) {
+                tally.add(leaf.lanes(), self.nodes[leaf.node() as usize].left.cast_signed().into());
+            }
+        }
+        tally.added_to(self.settled)
+    }
+
+    /// Takes one level down each visit that is at a split on a shared feature: most are, and that takes less work.
+    fn pass_shared_splits(&self, tables: &Tables<'_>, visits: &mut [Visit]) {
+        let nodes = self.nodes.as_slice();
+        for visit in visits {
+            let node = nodes[visit.node() as usize];
+            let bin = tables.shared_bins[usize::from(node.table)];
+            let child = u64::from(node.left) + u64::from(bin > node.test.into());
+            *visit = visit.ahead(select_unpredictable(bin < 0, 0, child));
+        }
+    }
+
+    /// Takes each visit one level down, into `next`, or adds it to `leaves`. Each outcome is written, and then kept or
+    /// overwritten.
+    #[inline(never)]
+    fn advance(&self, tables: &Tables<'_>, now: &[Visit], next: &mut Vec<Visit>, leaves: &mut Vec<Visit>) {
+        next.clear();
+        next.reserve(2 * now.len());
+        leaves.reserve(now.len());
+        let (nodes, children, reached) = (self.nodes.as_slice(), next.as_mut_ptr(), leaves.as_mut_ptr());
+        let (mut child_count, mut leaf_count) = (0, leaves.len());
+        for visit in now {
+            let node = nodes[visit.node() as usize];
+            let right = tables.right[usize::from(node.table)][usize::from(node.test)];
+            let moving = select_unpredictable(node.table == LEAF, 0, visit.0) + u64::from(node.left);
+            let [left, right] = [!right, right].map(|side| Visit(moving & Visit::new(u32::MAX, side).0));
+            // SAFETY: there is room for one leaf and two children for each visit.
+            unsafe {
+                reached.add(leaf_count).write(*visit);
+                children.add(child_count).write(left);
+                child_count += usize::from(left.lanes() != 0);
+                children.add(child_count).write(right.ahead(1));
+            }
+            child_count += usize::from(right.lanes() != 0);
+            leaf_count += usize::from(node.table == LEAF);
+        }
+        // SAFETY: a count only ever moved past an entry that had just been written.
+        unsafe {
+            next.set_len(child_count);
+            leaves.set_len(leaf_count);
+        }
+    }
+}
+
+impl Visit {
+    fn new(node: u32, lanes: Lanes) -> Self {
+        Self(u64::from(lanes) << 32 | u64::from(node))
+    }
+
+    fn node(self) -> u32 {
+        self.0 as u32
+    }
+
+    fn lanes(self) -> Lanes {
+        (self.0 >> 32) as Lanes
+    }
+
+    /// The same candidates, at a later node. A sieve's places fit in 32 bits, so nothing carries into the lanes.
+    fn ahead(self, nodes: u64) -> Self {
+        Self(self.0 + nodes)
+    }
+}
+
+/// Adds a value to a set of lanes in four steps, however many they are: there is a total for each value of each byte.
+///
+/// A lane's total fits. That of the byte with no lanes may wrap, and is never read.
+struct Tally([[i32; 256]; LANES / 8]);
+
+impl Tally {
+    fn new() -> Self {
+        Self([[0; _]; _])
+    }
+
+    fn add(&mut self, lanes: Lanes, value: i32) {
+        for (totals, byte) in self.0.iter_mut().zip(lanes.to_le_bytes()) {
+            totals[usize::from(byte)] = totals[usize::from(byte)].wrapping_add(value);
+        }
+    }
+
+    fn added_to(&mut self, mut sums: [i32; LANES]) -> [i32; LANES] {
+        for (totals, sums) in self.0.iter_mut().zip(sums.chunks_mut(8)) {
+            for bit in (0..8).rev() {
+                let (without, with) = totals[..2 << bit].split_at_mut(1 << bit);
+                sums[bit] += with.iter().sum::<i32>();
+                without.iter_mut().zip(with).for_each(|(total, more)| *total = total.wrapping_add(*more));
+            }
+        }
+        sums
+    }
+}
