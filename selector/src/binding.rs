@@ -54,6 +54,15 @@ impl<T> Binding<T> {
         })
     }
 
+    /// The same query on other weights. In strict mode, none that would refuse picks for a kernel that is sound now.
+    pub fn moved_to(&self, selector: &Selector, open: &[String], mapping: &Mapping<T>) -> Result<Self, SelectError> {
+        let (new, tolerated) = (Self::new(selector, &self.query, open, mapping)?, self.stale());
+        match new.stale().into_iter().find(|stale| self.query.strict && !tolerated.contains(stale)) {
+            Some(stale) => Err(SelectError::Stale(stale)),
+            None => Ok(new),
+        }
+    }
+
     pub fn model(&self) -> &OpModel {
         &self.selector.file.ops[self.op]
     }

@@ -28,6 +28,10 @@ pub enum Stale {
 impl fmt::Display for Stale {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Stack { asked, measured } | Self::Method { asked, measured } if measured.is_empty() => {
+                let what = if matches!(self, Self::Stack { .. }) { "stack" } else { "method" };
+                write!(formatter, "the {what} is `{asked}`, but the measurements named none")
+            }
             Self::Stack { asked, measured } => {
                 write!(formatter, "the stack is `{asked}`, but `{measured}` was measured")
             }

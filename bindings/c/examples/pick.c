@@ -34,9 +34,8 @@ int main(int argc, char **argv) {
         const double dims[] = {(double)m, 512, 512};
         KfPick pick;
         failed = kf_picker_predict(picker, dims, 3, &pick, sizeof pick);
-        if (!failed) {
-            printf("m=%d: %s, %.1f us (%.1f to %.1f)\n", m, NAMES[pick.kernel], pick.time_us, pick.low_us, pick.high_us);
-        }
+        if (failed) break;
+        printf("m=%d: %s, %.1f us (%.1f to %.1f)\n", m, NAMES[pick.kernel], pick.time_us, pick.low_us, pick.high_us);
     }
 
     if (failed) fprintf(stderr, "%s\n", kf_last_error());

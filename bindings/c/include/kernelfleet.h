@@ -301,7 +301,7 @@ enum KfStatus kf_tuner_measure(const struct KfTuner *tuner,
                                void *user,
                                int32_t *kernel);
 
-// A kernel that may be the best. Run it, and pass its time to `kf_tuner_observe`.
+// A kernel that may be the best. Run it, and pass its time to `kf_tuner_observe`, or call `kf_tuner_fail`.
 enum KfStatus kf_tuner_explore(const struct KfTuner *tuner, const double *dims, size_t dim_count, int32_t *kernel);
 
 // Learns from one run. A time that is not positive, or a kernel that was never mapped, is refused.
@@ -310,6 +310,9 @@ enum KfStatus kf_tuner_observe(const struct KfTuner *tuner,
                                size_t dim_count,
                                int32_t kernel,
                                double time_us);
+
+// Learns that a kernel could not run this problem. It is not picked for it again, unless it is seen to run.
+enum KfStatus kf_tuner_fail(const struct KfTuner *tuner, const double *dims, size_t dim_count, int32_t kernel);
 
 // Merges what it has learned with the cache, both ways.
 enum KfStatus kf_tuner_save(const struct KfTuner *tuner);

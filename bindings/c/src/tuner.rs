@@ -94,7 +94,7 @@ pub unsafe extern "C" fn kf_tuner_measure(
     })
 }
 
-/// A kernel that may be the best. Run it, and pass its time to `kf_tuner_observe`.
+/// A kernel that may be the best. Run it, and pass its time to `kf_tuner_observe`, or call `kf_tuner_fail`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn kf_tuner_explore(
     tuner: Option<&KfTuner>,
@@ -121,6 +121,18 @@ pub unsafe extern "C" fn kf_tuner_observe(
 ) -> KfStatus {
     // SAFETY: the header's rules.
     guard(|| Ok(given(tuner, "tuner")?.0.observe(unsafe { array(dims, dim_count, "dims") }?, &kernel, time_us)?))
+}
+
+/// Learns that a kernel could not run this problem. It is not picked for it again, unless it is seen to run.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kf_tuner_fail(
+    tuner: Option<&KfTuner>,
+    dims: *const f64,
+    dim_count: usize,
+    kernel: i32,
+) -> KfStatus {
+    // SAFETY: the header's rules.
+    guard(|| Ok(given(tuner, "tuner")?.0.fail(unsafe { array(dims, dim_count, "dims") }?, &kernel)?))
 }
 
 /// Merges what it has learned with the cache, both ways.

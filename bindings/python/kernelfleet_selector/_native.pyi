@@ -153,8 +153,10 @@ class Tuner(Generic[_T]):
         `time_us` gives None for a kernel that cannot run. Its exceptions propagate, and are not held against a kernel.
         """
     def explore(self, *dims: float, **named: float) -> _T:
-        """The kernel to run, or a rival that deserves a try. Give its time to `observe`."""
+        """The kernel to run, or a rival that deserves a try. Then call `observe`, or `fail`."""
     def observe(self, kernel: _T, time_us: float, /, *dims: float, **named: float) -> None: ...
+    def fail(self, kernel: _T, /, *dims: float, **named: float) -> None:
+        """Learns that a kernel could not run this problem. It is not picked for it again, unless it is seen to run."""
     def notices(self) -> list[Notice]:
         """What has happened since the last call, oldest first."""
     def save(self) -> None:

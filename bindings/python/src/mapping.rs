@@ -12,7 +12,7 @@ use pyo3::types::PyList;
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::answers::Pick;
-use crate::error::select_error;
+use crate::error::{bad_problem, select_error};
 use crate::kernel::Kernel;
 use crate::query::OpenDims;
 
@@ -98,9 +98,12 @@ impl Mapping {
         self.objects.bind(py).get_item(place)
     }
 
-    pub fn place(&self, object: &Bound<'_, PyAny>) -> PyResult<Option<usize>> {
+    pub fn place(&self, object: &Bound<'_, PyAny>) -> PyResult<usize> {
         let objects = self.objects.bind(object.py());
-        objects.contains(object)?.then(|| objects.index(object)).transpose()
+        match objects.contains(object)? {
+            true => objects.index(object),
+            false => Err(bad_problem(format!("{object:?} is not one of your kernels"))),
+        }
     }
 
     pub fn pick(&self, py: Python<'_>, pick: kernelfleet_selector::Pick<usize>) -> PyResult<Pick> {

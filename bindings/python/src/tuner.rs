@@ -7,7 +7,7 @@ use pyo3::types::{PyDict, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::answers::{Notice, Pick, Stale};
-use crate::error::{bad_problem, cache_error, select_error};
+use crate::error::{cache_error, select_error};
 use crate::mapping::Mapping;
 use crate::selector::Selector;
 
@@ -67,9 +67,18 @@ impl Tuner {
         dims: &Bound<'_, PyTuple>,
         named: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<()> {
-        let place =
-            self.mapping.place(kernel)?.ok_or_else(|| bad_problem(format!("{kernel:?} is not one of your kernels")))?;
+        let place = self.mapping.place(kernel)?;
         self.inner.observe(&self.mapping.dims.values(dims, named)?, &place, time_us).map_err(select_error)
+    }
+
+    #[pyo3(signature = (kernel, /, *dims, **named))]
+    fn fail(
+        &self,
+        kernel: &Bound<'_, PyAny>,
+        dims: &Bound<'_, PyTuple>,
+        named: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<()> {
+        self.inner.fail(&self.mapping.dims.values(dims, named)?, &self.mapping.place(kernel)?).map_err(select_error)
     }
 
     fn notices(&self) -> Vec<Notice> {

@@ -116,9 +116,9 @@ impl<T: Clone> Picker<T> {
 
     /// Answers from other weights from now on, and forgets its picks. Other threads may go on picking meanwhile.
     ///
-    /// If the new weights cannot serve the query, the old ones stay.
+    /// If the new weights cannot serve the query, or are stale in strict mode, the old ones stay.
     pub fn swap(&self, selector: &Selector) -> Result<(), SelectError> {
-        self.install(Arc::new(Binding::new(selector, &self.query, &self.dims, &*self.mapping)?));
+        self.install(Arc::new(self.state.load_full().binding.moved_to(selector, &self.dims, &*self.mapping)?));
         Ok(())
     }
 

@@ -84,10 +84,8 @@ impl Beliefs {
         let best = self.best(|_| true)?;
         let rivals = (0..self.arms.len()).filter(|arm| *arm != best && !(is_known(best) && is_known(*arm)));
         let rival = least(rivals.map(|arm| (arm, -self.saving(best, arm))))?;
-        // A first comparison costs two timings, and each further one costs one.
-        let cost = if is_known(best) || is_known(rival) { tolerance } else { 2.0 * tolerance };
         let has_overtaken = !is_known(best) && (0..self.arms.len()).any(&is_known);
-        (has_overtaken || self.saving(best, rival) >= cost).then_some(if is_known(best) { rival } else { best })
+        (has_overtaken || self.saving(best, rival) >= tolerance).then_some(if is_known(best) { rival } else { best })
     }
 
     /// The arm to try on a problem's `turn`, among those not expected to be over `max_slowdown` times the best's time.

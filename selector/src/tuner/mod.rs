@@ -66,28 +66,29 @@ impl<T: Clone + PartialEq> Tuner<T> {
     /// The same kernel, with its time as observations have corrected it.
     pub fn predict(&self, dims: &[f64]) -> Result<Pick<T>, SelectError> {
         let state = self.state.load();
-        let (mut memory, place) = state.enter(dims, None)?;
+        let (mut memory, place) = state.enter_to_pick(dims)?;
         memory.problems[place].requests += 1;
         let Pick { kernel, time_us, interval_us, basis } = memory.predict(place);
         drop(memory);
         Ok(Pick { kernel: state.binding.value(kernel).clone(), time_us, interval_us, basis })
     }
 
-    /// The kernel to run, or a rival that deserves a try. Give its time to [`observe`](Self::observe).
+    /// The kernel to run, or a rival that deserves a try. Then call [`observe`](Self::observe), or [`fail`](Self::fail).
     pub fn explore(&self, dims: &[f64]) -> Result<T, SelectError> {
         self.request(dims, Memory::explore)
     }
 
     /// The kernel to run, after timing as many as the doubt warrants. The winner is remembered.
     ///
-    /// `time_us` times a kernel on this problem, or gives `None` if it cannot run. It is called on this thread, with
-    /// no lock held. Threads that meet the same new problem at once may each time a kernel.
+    /// `time_us` times a kernel on this problem, or gives `None` if it cannot run, as does any time that is not
+    /// positive. It is called on this thread, with no lock held. Threads that meet the same new problem at once may
+    /// each time a kernel.
     pub fn measure(&self, dims: &[f64], mut time_us: impl FnMut(&T) -> Option<f64>) -> Result<T, SelectError> {
         let state = self.state.load();
         let (mut results, mut has_retimed) = (Vec::<(u32, Option<f64>)>::new(), false);
         loop {
             let timings = results.iter().filter(|(_, time)| time.is_some()).count();
-            let (mut memory, place) = state.enter(dims, None)?;
+            let (mut memory, place) = state.enter_to_pick(dims)?;
             let may_time = memory.problems[place].settled.is_none() && timings < state.options.max_timings;
             let mut next = may_time.then(|| memory.worth_timing(place, timings == 0 && !results.is_empty())).flatten();
             if next.is_none() && may_time && timings > 1 && !has_retimed {
@@ -114,22 +115,19 @@ impl<T: Clone + PartialEq> Tuner<T> {
             return Err(SelectError::BadProblem(format!("{time_us:?} µs cannot be a kernel's time")));
         }
         let state = self.state.load();
-        let is_it = |candidate: &u32| state.binding.value(*candidate) == kernel;
-        let (mut memory, mut place) = state.enter(dims, None)?;
-        let candidate = match memory.prior(place).candidates.iter().copied().find(is_it) {
-            Some(candidate) => candidate,
-            None => {
-                drop(memory);
-                let unknown = || SelectError::BadProblem("that kernel is not a candidate for this problem".to_owned());
-                let candidate = state.binding.choice(dims)?.candidates().find(is_it).ok_or_else(unknown)?;
-                (memory, place) = state.enter(dims, Some(candidate))?;
-                candidate
-            }
-        };
+        let (mut memory, place, candidate) = state.enter_with(dims, kernel)?;
         if let Some(shift) = memory.observe(place, candidate, libm::log(time_us), false) {
             let kernel = state.binding.model().display_name(candidate);
             self.tell(vec![Notice::Drift { kernel, ratio: libm::exp(shift) }]);
         }
+        Ok(())
+    }
+
+    /// Learns that a kernel could not run this problem. It is not picked for it again, unless it is seen to run.
+    pub fn fail(&self, dims: &[f64], kernel: &T) -> Result<(), SelectError> {
+        let state = self.state.load();
+        let (mut memory, place, candidate) = state.enter_with(dims, kernel)?;
+        memory.problems[place].fail(candidate);
         Ok(())
     }
 
@@ -155,7 +153,7 @@ impl<T: Clone + PartialEq> Tuner<T> {
     /// If the new weights cannot serve the query, the old ones stay. A time given during the swap may be dropped.
     pub fn swap(&self, selector: &Selector) -> Result<(), SelectError> {
         let old = self.state.load_full();
-        let binding = Binding::new(selector, &self.query, &self.dims, &*self.mapping)?;
+        let binding = old.binding.moved_to(selector, &self.dims, &*self.mapping)?;
         let new = State::new(binding, &self.query, &self.dims, old.options.clone())?;
         let (mut notices, saved) = (Vec::new(), self.save());
         new.load(&mut notices);
@@ -174,7 +172,7 @@ impl<T: Clone + PartialEq> Tuner<T> {
     #[inline]
     fn request(&self, dims: &[f64], arm: impl FnOnce(&mut Memory, usize) -> usize) -> Result<T, SelectError> {
         let state = self.state.load();
-        let (mut memory, place) = state.enter(dims, None)?;
+        let (mut memory, place) = state.enter_to_pick(dims)?;
         memory.problems[place].requests += 1;
         let arm = arm(&mut memory, place);
         let candidate = memory.prior(place).candidates[arm];

@@ -31,7 +31,7 @@ impl Default for TuneOptions {
             capacity: 4096,
             seed: 0,
             max_timings: 6,
-            tolerance: 0.012,
+            tolerance: 0.01,
             exploration: Exploration::default(),
             max_slowdown: 1.5,
         }
@@ -59,7 +59,7 @@ impl TuneOptions {
         Self { max_timings: timings.min(32), ..self }
     }
 
-    /// Times a rival only if that is expected to save this share of the time, from 0 to 1, rather than 0.012.
+    /// Times a rival only if that is expected to save this share of the time, from 0 to 1, rather than 0.01.
     pub fn tolerance(self, share: f64) -> Self {
         if share.is_nan() { self } else { Self { tolerance: share.clamp(0.0, 1.0), ..self } }
     }

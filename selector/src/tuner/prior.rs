@@ -46,7 +46,7 @@ impl Prior {
         let (mut candidates, mut ranked) = (Vec::new(), Vec::new());
         for (candidate, entry) in choice.candidates().zip(&choice.eligible) {
             // One that may well fail is a last resort, and never a rival.
-            let has_room = candidates.is_empty() || candidates.len() < count && entry.standing == Standing::Runs;
+            let has_room = candidates.len() < count && (candidates.is_empty() || entry.standing == Standing::Runs);
             let leads = has_room && !is_among(candidate, &candidates) && !is_among(candidate, wanted);
             if (leads || wanted.contains(&candidate)) && !is_among(candidate, failed) {
                 candidates.push(candidate);

@@ -30,6 +30,8 @@ pub(super) struct Problem {
     /// Once measured mode has finished with it, the model's favourite at the time.
     pub settled: Option<u32>,
     pub saved_settled: Option<u32>,
+    /// Its failures were forgotten, and the cache may still hold them.
+    pub forgiven: bool,
     /// The weights are unsure of it.
     pub is_miss: bool,
     pub requests: u64,
@@ -68,6 +70,14 @@ impl Problem {
     pub fn fail(&mut self, candidate: u32) {
         self.record_mut(candidate).fail();
         self.set_prior(None);
+        self.settled = None;
+    }
+
+    /// When nothing runs, the fault is more likely the device's than every kernel's, so the next call starts again.
+    pub fn forgive(&mut self) {
+        self.records.retain(|record| !record.failed);
+        self.set_prior(None);
+        self.forgiven = true;
     }
 
     /// The kernels that failed, and those that ran.
@@ -77,7 +87,7 @@ impl Problem {
     }
 
     pub fn has_unsaved(&self) -> bool {
-        self.settled != self.saved_settled || self.records.iter().any(|record| record.unsaved)
+        self.forgiven || self.settled != self.saved_settled || self.records.iter().any(|record| record.unsaved)
     }
 
     pub fn is_known(&self, candidate: u32) -> bool {

@@ -7,9 +7,14 @@ use crate::binding::Binding;
 use crate::model::OpModel;
 use crate::{Query, SelectError};
 
+/// Stands for the caller's own way of timing, so that its times are not pooled with a benchmark's.
+const OWN_METHOD: &str = "runtime";
+
 #[derive(Debug)]
 pub(super) struct Scope {
     pub key: Key,
+    /// The method that observations are exported under.
+    pub timed_by: String,
     /// Every dim of the op, with the open ones at zero.
     fixed: Vec<f64>,
     /// Where among those each open dim goes.
@@ -45,6 +50,7 @@ impl Scope {
             fixed: binding.all_dims(&vec![0.0; open.len()])?,
             open: open.iter().filter_map(|dim| op.dims.iter().position(|other| other == dim)).collect(),
             candidates: identities.iter().map(|(candidate, identity)| (identity.clone(), *candidate)).collect(),
+            timed_by: if key.method == query.method { &key.method } else { OWN_METHOD }.to_owned(),
             identities,
             key,
         })

@@ -11,6 +11,11 @@ use super::{CacheError, Notice, TuneOptions};
 use crate::binding::Binding;
 use crate::{Query, SelectError};
 
+/// After this many failures on a problem where some kernel runs, no more rivals are sought.
+const MAX_FAILED_RIVALS: usize = 16;
+/// After this many where none runs, the search is given up. It leaves room among the records for those that do run.
+const MAX_FAILURES: usize = MAX_RECORDS * 3 / 4;
+
 pub(super) struct State<T> {
     pub binding: Binding<T>,
     pub scope: Scope,
@@ -79,6 +84,29 @@ impl<T: PartialEq> State<T> {
         }
     }
 
+    /// The same, for a caller who wants a kernel. What strict mode refuses to guess is a miss.
+    #[inline]
+    pub fn enter_to_pick(&self, dims: &[f64]) -> Result<(MutexGuard<'_, Memory>, usize), SelectError> {
+        self.enter(dims, None).inspect_err(|error| {
+            if matches!(error, SelectError::Unmeasured { .. }) {
+                self.memory().count_refusal(dims);
+            }
+        })
+    }
+
+    /// The same, with the candidate that stands for one of the caller's kernels.
+    pub fn enter_with(&self, dims: &[f64], kernel: &T) -> Result<(MutexGuard<'_, Memory>, usize, u32), SelectError> {
+        let is_it = |candidate: &u32| self.binding.value(*candidate) == kernel;
+        let (memory, place) = self.enter(dims, None)?;
+        if let Some(candidate) = memory.prior(place).candidates.iter().copied().find(is_it) {
+            return Ok((memory, place, candidate));
+        }
+        drop(memory);
+        let unknown = || SelectError::BadProblem("that kernel is not a candidate for this problem".to_owned());
+        let candidate = self.binding.choice(dims)?.candidates().find(is_it).ok_or_else(unknown)?;
+        self.enter(dims, Some(candidate)).map(|(memory, place)| (memory, place, candidate))
+    }
+
     /// Records the last of one contest's results, and any earlier one that was evicted while the caller was timing.
     pub fn take_in(&self, dims: &[f64], results: &[(u32, Option<f64>)]) -> Result<(), SelectError> {
         for (turn, (candidate, time_us)) in results.iter().enumerate() {
@@ -93,8 +121,9 @@ impl<T: PartialEq> State<T> {
                 Some(time_us) => _ = memory.observe(place, *candidate, libm::log(*time_us), true),
                 None => memory.problems[place].fail(*candidate),
             }
-            if turn + 1 >= MAX_RECORDS && time_us.is_none() {
-                memory.problems[place].records.retain(|record| !record.failed);
+            // Only other threads, by evicting the problem at every turn, can make a contest this long.
+            if turn >= 2 * MAX_RECORDS && time_us.is_none() {
+                memory.problems[place].forgive();
                 return Err(self.nothing_runs(dims));
             }
         }
@@ -112,7 +141,8 @@ impl<T: PartialEq> State<T> {
             let (mut failed, mut ran) = before.clone();
             failed.retain(|candidate| Some(*candidate) != wanted);
             ran.extend(wanted);
-            let count = ARMS.max(self.options.max_timings);
+            let patience = if ran.is_empty() { MAX_FAILURES } else { MAX_FAILED_RIVALS };
+            let count = if failed.len() < patience { ARMS.max(self.options.max_timings) } else { 0 };
             let prior = Prior::new(&self.binding, &choice, count, &failed, &ran);
             let mut memory = self.memory();
             if tried(&mut memory) != before {
@@ -122,8 +152,7 @@ impl<T: PartialEq> State<T> {
             memory.touch(place);
             let problem = &mut memory.problems[place];
             let Some(prior) = prior else {
-                // The fault is more likely the device's than every kernel's, so the next call starts again.
-                problem.records.retain(|record| !record.failed);
+                problem.forgive();
                 return Err(self.nothing_runs(dims));
             };
             problem.is_miss = prior.is_miss(self.options.tolerance);

@@ -13,7 +13,11 @@ pub(super) fn misses(memory: &Memory, scope: &Scope) -> String {
     let mut missed: Vec<_> = memory.problems.iter().filter(|problem| problem.is_miss && problem.requests > 0).collect();
     missed.sort_by_key(|problem| std::cmp::Reverse(problem.requests));
     let row = |problem: &&Problem| line(problem_cells(scope, problem).chain([problem.requests.to_string()]));
-    [line(problem_columns(scope).chain([text("count")]))].into_iter().chain(missed.iter().map(row)).collect()
+    let mut count = "count".to_owned();
+    while problem_columns(scope).any(|column| column.eq_ignore_ascii_case(&count)) {
+        count.insert_str(0, "miss_");
+    }
+    [line(problem_columns(scope).chain([count]))].into_iter().chain(missed.iter().map(row)).collect()
 }
 
 /// One row for each problem and kernel. A guess is never a row.
@@ -28,7 +32,7 @@ pub(super) fn observations(memory: &Memory, scope: &Scope, model: &OpModel) -> S
     let mut table = line(problem_columns(scope).chain(columns).chain(param_columns));
     for (problem, record, entry) in seen {
         let (key, status) = (&scope.key, if record.failed { "failed" } else { "ok" });
-        let names = [&*key.device, &key.stack, &key.method, &entry.candidate.name, revision(scope, entry), status];
+        let names = [&*key.device, &key.stack, &scope.timed_by, &entry.candidate.name, revision(scope, entry), status];
         // Seven digits hide the rounding of the log.
         let time_us = if record.failed { String::new() } else { (libm::exp(record.level.log_time) as f32).to_string() };
         let values = params.iter().map(|param| match entry.candidate.params.get(*param) {

@@ -8,4 +8,5 @@ mod terms;
 mod tuner;
 mod tuner_cache;
 mod tuner_drift;
+mod tuner_tables;
 mod weights;

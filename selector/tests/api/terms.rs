@@ -1,6 +1,6 @@
-use kernelfleet_selector::{Basis, Query, SelectError, Stale};
+use kernelfleet_selector::{Basis, Query, SelectError, Stale, TuneOptions};
 
-use crate::weights::{Sum, query, selector};
+use crate::weights::{Sum, Sweep, query, selector, trained_on};
 
 fn measured() -> Query {
     query().dim("rows", 2.0).dim("cols", 64.0)
@@ -54,4 +54,17 @@ fn strict_mode_refuses_what_is_stale_and_every_guess() {
         picker.pick(&[9.0, 64.0]).unwrap_err().to_string(),
         "sum cols=64 rows=9 lies outside what was measured (extrapolated)"
     );
+}
+
+#[test]
+fn strict_mode_keeps_its_weights_rather_than_swap_to_stale_ones() {
+    let stale = trained_on(&Sweep { revision_of_short: "s2", most_rows: 2, ..Sweep::default() }, Sum::time_us);
+    let (lenient, dims) = (query().revision("s1").revision("t1"), ["rows", "cols"]);
+    let picker = selector().picker(&lenient.clone().strict(), &dims, Sum::of).unwrap();
+    let tuner = selector().tuner(&lenient.clone().strict(), &dims, Sum::of, TuneOptions::default()).unwrap();
+    for swapped in [picker.swap(&stale), tuner.swap(&stale)] {
+        assert!(matches!(swapped, Err(SelectError::Stale(Stale::Revision { .. }))), "{swapped:?}");
+    }
+    assert_eq!([picker.pick(&[2.0, 64.0]), tuner.pick(&[2.0, 64.0])], [const { Ok(Sum::Short) }; 2]);
+    assert_eq!(selector().picker(&lenient, &dims, Sum::of).unwrap().swap(&stale), Ok(()));
 }

@@ -1,8 +1,8 @@
-//! Measured mode, corrections and exports.
+//! Measured mode and corrections.
 
 use kernelfleet_selector::{Basis, Query, SelectError, TuneOptions, Tuner};
 
-use crate::weights::{Sum, query, selector, trained};
+use crate::weights::{Sum, Sweep, query, selector, trained, trained_on};
 
 /// Two kernels are about as fast here.
 pub const CLOSE: [f64; 2] = [3.0, 1000.0];
@@ -63,6 +63,37 @@ fn never_picks_a_kernel_that_cannot_run() {
         let pick = tuner.measure(&CLOSE, |kernel| if *kernel == Sum::Tiled(16) { Some(20.0) } else { refusal });
         assert_eq!([pick, tuner.pick(&CLOSE), tuner.explore(&CLOSE)], [const { Ok(Sum::Tiled(16)) }; 3]);
     }
+}
+
+#[test]
+fn a_kernel_that_ran_wins_however_many_rivals_fail() {
+    let kernels: Vec<_> = (1..=80).map(Sum::Tiled).collect();
+    let weights = trained_on(&Sweep { most_rows: 1, kernels: &kernels, ..Sweep::default() }, |_, [_, cols]| cols);
+    for failures_before in [0, 40] {
+        let tuner = weights.tuner(&query(), &["rows", "cols"], Sum::of, thorough()).unwrap();
+        let mut calls = Vec::new();
+        let pick = tuner.measure(&CLOSE, |kernel| {
+            calls.push(*kernel);
+            (calls.len() == failures_before + 1).then_some(3000.0)
+        });
+        assert_eq!(pick, Ok(calls[failures_before]));
+    }
+    // A caller who retries until something runs is told to stop.
+    let tuner = weights.tuner(&query(), &["rows", "cols"], Sum::of, thorough()).unwrap();
+    assert!((0..100).any(|_| tuner.pick(&CLOSE).map(|kernel| tuner.fail(&CLOSE, &kernel).unwrap()).is_err()));
+}
+
+#[test]
+fn a_kernel_that_fails_in_service_is_dropped_until_it_is_seen_to_run() {
+    let (tuner, best) = (tuner(TuneOptions::default()), Sum::Tiled(64));
+    assert_eq!(tuner.measure(&CLEAR, |_| None), Ok(best));
+    tuner.fail(&CLEAR, &best).unwrap();
+    let measured = tuner.measure(&CLEAR, |kernel| Some(kernel.time_us(CLEAR)));
+    assert_eq!([measured, tuner.pick(&CLEAR), tuner.explore(&CLEAR)], [const { Ok(Sum::Tiled(16)) }; 3]);
+    assert_eq!(tuner.pick(&[3.0, 44_000.0]), Ok(best));
+    tuner.observe(&CLEAR, &best, best.time_us(CLEAR)).unwrap();
+    assert_eq!(tuner.pick(&CLEAR), Ok(best));
+    assert!(tuner.fail(&CLEAR, &Sum::Tiled(7)).is_err());
 }
 
 #[test]
@@ -160,22 +191,4 @@ fn new_weights_keep_what_was_timed() {
         .unwrap();
     assert_eq!(tuner.pick(&CLEAR), Ok(Sum::Short));
     assert_eq!(contest(&tuner, CLOSE, Sum::Tiled(16)), (Sum::Tiled(16), vec![]));
-}
-
-#[test]
-fn exports_misses_by_count_and_observations_as_text() {
-    let tuner = tuner(TuneOptions::default());
-    for dims in [[2.0, 1e6], CLEAR, [3.0, 1024.0], [99.0, 64.5], [99.0, 64.5]] {
-        tuner.pick(&dims).unwrap();
-    }
-    assert_eq!(tuner.misses_csv(), "rows,cols,count\n99,64.5,2\n2,1000000,1\n");
-
-    let tuner = tuner_for(&query().stack("=a,\"b\"").only(["short", "tiled:width=64"]), thorough());
-    tuner.measure(&[3.0, 100.0], |kernel| (*kernel != Sum::Short).then_some(9.3)).unwrap();
-    let expected = [
-        "rows,cols,device,stack,method,candidate,revision,status,time_us,param_width",
-        r#"3,100,card,"'=a,""b""",,short,s1,failed,,"#,
-        r#"3,100,card,"'=a,""b""",,tiled,t1,ok,9.3,64"#,
-    ];
-    assert_eq!(tuner.observations_csv().lines().collect::<Vec<_>>(), expected);
 }

@@ -152,3 +152,16 @@ fn writers_that_share_a_folder_lose_nothing() {
         assert_eq!(contest(&reader, dims, Sum::Short), (UPSET, vec![]));
     }
 }
+
+#[test]
+fn a_contest_that_nothing_won_leaves_no_failure_behind() {
+    let folder = tempdir().unwrap();
+    let tuner = cached(&query(), folder.path());
+    // Each save stands for one by another thread, while the device is lost.
+    assert!(tuner.measure(&CLOSE, |_| tuner.save().ok().and(None)).is_err());
+    tuner.save().unwrap();
+    for tuner in [cached(&query(), folder.path()), tuner] {
+        let (pick, calls) = contest(&tuner, CLOSE, Sum::Short);
+        assert_eq!((pick, calls.len()), (Sum::Short, 3));
+    }
+}

@@ -47,19 +47,41 @@ pub fn selector() -> Selector {
     TRAINED.clone()
 }
 
-/// Rows of 1 to 8, and columns of 16 to 65,536 in doublings, with 1% noise.
 pub fn trained(name: &str, time_us: impl Fn(Sum, [f64; 2]) -> f64) -> Selector {
+    trained_on(&Sweep { name, ..Sweep::default() }, time_us)
+}
+
+pub struct Sweep<'a> {
+    pub name: &'a str,
+    /// The first dim's name.
+    pub rows: &'a str,
+    pub most_rows: u32,
+    pub kernels: &'a [Sum],
+    pub revision_of_short: &'a str,
+    pub method: &'a str,
+}
+
+impl Default for Sweep<'_> {
+    fn default() -> Self {
+        Self { name: "sum", rows: "rows", most_rows: 8, kernels: &Sum::ALL, revision_of_short: "s1", method: "" }
+    }
+}
+
+/// Rows from 1, and columns of 16 to 65,536 in doublings, with 1% noise.
+pub fn trained_on(sweep: &Sweep<'_>, time_us: impl Fn(Sum, [f64; 2]) -> f64) -> Selector {
+    let Sweep { name, rows, most_rows, kernels, .. } = *sweep;
     let text = format!("name = '{name}'\ndims = ['rows', 'cols']\nflops = 'rows * cols'\nbytes = '4 * rows * cols'");
-    let op = Op::from_toml(&text, |_| false).unwrap();
+    let op = Op::from_toml(&text.replace("rows", rows), |_| false).unwrap();
     let catalog = Catalog { ops: [(name.to_owned(), op.clone())].into(), ..Catalog::default() };
     let mut dataset = Dataset::new(catalog, Filter::default());
-    let shapes = (1..=8).flat_map(|rows| (4..=16).map(move |power| [f64::from(rows), f64::from(1 << power)]));
-    for ((dims, kernel), turn) in shapes.flat_map(|dims| Sum::ALL.map(|kernel| (dims, kernel))).zip(0..) {
-        let [rows, cols] = dims.map(|dim| dim.to_string());
+    let shapes = (1..=most_rows).flat_map(|rows| (4..=16).map(move |power| [f64::from(rows), f64::from(1 << power)]));
+    for ((dims, kernel), turn) in shapes.flat_map(|dims| kernels.iter().map(move |kernel| (dims, *kernel))).zip(0..) {
+        let [first, cols] = dims.map(|dim| dim.to_string());
         dataset.add(Sample {
-            problem: op.problem([("rows", &*rows), ("cols", &*cols)]).unwrap(),
+            problem: op.problem([(rows, &*first), ("cols", &*cols)]).unwrap(),
             candidate: kernel.candidate(),
-            revision: if kernel == Sum::Short { "s1" } else { "t1" }.into(),
+            revision: if kernel == Sum::Short { sweep.revision_of_short } else { "t1" }.into(),
+            method: sweep.method.into(),
             device: "card".into(),
             stack: "driver=1".into(),
             time_us: Some(time_us(kernel, dims) * (1.0 + 0.01 * f64::from(turn).sin())),

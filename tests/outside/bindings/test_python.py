@@ -169,6 +169,8 @@ def test_a_tuner_reports_drift_and_refuses_unknown_kernels(kf, selector, query):
     assert [(notice.kind, notice.kernel, round(notice.ratio)) for notice in tuner.notices()] == [("drift", "gemv", 2)]
     with pytest.raises(kf.BadProblemError, match="5 is not one of your kernels"):
         tuner.observe(5, 1.0, *SMALL)
+    tuner.fail(0, *SMALL)
+    assert tuner.pick(*SMALL) != 0
 
 
 def test_threads_share_a_tuner_whose_closure_calls_back(selector, query):

@@ -36,12 +36,15 @@ impl Contents {
             (problems.len(), |record: &Record| (everything || record.unsaved) && !record.wild);
         for problem in &mut memory.problems {
             let has_new_status = problem.settled != problem.saved_settled || everything && problem.settled.is_some();
-            if !has_new_status && !problem.records.iter().any(is_due) {
+            if !has_new_status && !problem.forgiven && !problem.records.iter().any(is_due) {
                 continue;
             }
             let dims = scope.all_dims(&problem.dims);
             let earlier = places.remove(&bits(&dims)).and_then(|place: usize| problems[place].take());
             let mut stored = earlier.unwrap_or(StoredProblem { dims, settled: None, times: Vec::new() });
+            if std::mem::take(&mut problem.forgiven) {
+                stored.times.retain(|time| time.time_us.is_some());
+            }
             for record in problem.records.iter_mut().filter(|record| is_due(record)) {
                 let time = stored_time(record, kernel(record.candidate));
                 stored.times.retain(|other| other.kernel != time.kernel);

@@ -123,7 +123,10 @@ impl CacheFile {
     /// The system releases it when the file is closed, or the process dies.
     fn lock(&self) -> io::Result<File> {
         fs::create_dir_all(&self.folder)?;
-        let file = File::options().read(true).append(true).create(true).open(self.path.with_extension("lock"))?;
+        let path = self.path.with_extension("lock");
+        let opened = File::options().read(true).append(true).create(true).open(&path);
+        // Another user may have made it, and reading is enough to lock it.
+        let file = opened.or_else(|error| if path.is_file() { File::open(&path) } else { Err(error) })?;
         let start = Instant::now();
         loop {
             match file.try_lock() {

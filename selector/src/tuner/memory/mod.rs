@@ -72,6 +72,13 @@ impl Memory {
         self.problems[place].used = self.uses;
     }
 
+    pub fn count_refusal(&mut self, dims: &[f64]) {
+        let place = self.find_or_add(dims);
+        self.touch(place);
+        self.problems[place].is_miss = true;
+        self.problems[place].requests += 1;
+    }
+
     /// This and the methods below take the place of a problem that has a prior.
     pub fn prior(&self, place: usize) -> &Prior {
         self.problems[place].prior.as_ref().expect("a problem gets its prior before it is used")
