@@ -71,8 +71,8 @@ impl<'m> Choice<'m> {
 
     pub(crate) fn on_terms(setting: Setting<'m>, dims: Vec<f64>, terms: Terms) -> Result<Self, SelectError> {
         const QUOTED_REASONS: usize = 3;
-        let ranked = setting.rank_offered(&dims, terms.offered.as_deref());
-        let (eligible, ruled_out) = ranked.into_iter().partition(|it| it.standing.is_eligible());
+        let mut eligible = setting.rank_offered(&dims, terms.offered.as_deref());
+        let ruled_out = eligible.split_off(eligible.partition_point(|it| it.standing.is_eligible()));
         let choice = Self { setting, dims, terms, eligible, ruled_out };
         if choice.eligible.is_empty() {
             let reasons = choice.reasons_ruled_out().take(QUOTED_REASONS).collect::<Vec<_>>().join("; ");
