@@ -1,4 +1,4 @@
-//! Tunes one op of a weight file on the job: `learn WEIGHTS CACHE_FOLDER OP DIM=VALUE...`
+//! Tunes one op of a weight file on the job: `learn WEIGHTS CACHE_FOLDER OP NAME=VALUE...`
 //!
 //! Nothing is launched. The times are made up, and stand in for those of your own kernels.
 
@@ -6,17 +6,21 @@ use kernelfleet_selector::{Query, Selector, TuneOptions};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let usage = "usage: learn WEIGHTS CACHE_FOLDER OP DIM=VALUE...";
-    let [weights, cache, op, dims @ ..] = &arguments[..] else { return Err(usage.into()) };
-    let (mut names, mut shape) = (Vec::new(), Vec::new());
-    for dim in dims {
-        let (name, value) = dim.split_once('=').ok_or(usage)?;
-        names.push(name);
-        shape.push(value.parse()?);
+    let usage = "usage: learn WEIGHTS CACHE_FOLDER OP NAME=VALUE...";
+    let [weights, cache, op, fields @ ..] = &arguments[..] else { return Err(usage.into()) };
+    let (mut query, mut names, mut shape) = (Query::new(op), Vec::new(), Vec::new());
+    for field in fields {
+        let (name, value) = field.split_once('=').ok_or(usage)?;
+        if let Ok(size) = value.parse() {
+            names.push(name);
+            shape.push(size);
+        } else {
+            query = query.label(name, value);
+        }
     }
 
     let options = TuneOptions::default().cache(cache);
-    let tuner = Selector::load(weights)?.tuner(&Query::new(op), &names, |kernel| Some(kernel.id()), options)?;
+    let tuner = Selector::load(weights)?.tuner(&query, &names, |kernel| Some(kernel.id()), options)?;
     let usual_us = tuner.predict(&shape)?.time_us;
 
     let winner = tuner.measure(&shape, |kernel| {

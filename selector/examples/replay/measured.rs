@@ -15,7 +15,7 @@ pub fn report(selector: &Selector, table: &Table) -> Outcome<()> {
         ("default", default()),
         ("each problem alone", default().capacity(1)),
         ("tolerance 0.02", default().tolerance(0.02)),
-        ("tolerance 0.004", default().tolerance(0.004)),
+        ("tolerance 0.005", default().tolerance(0.005)),
     ];
     trials.into_iter().try_for_each(|(name, options)| replay(selector, table, name, &options))
 }

@@ -73,15 +73,15 @@ impl<T: Clone + PartialEq> Tuner<T> {
         Ok(Pick { kernel: state.binding.value(kernel).clone(), time_us, interval_us, basis })
     }
 
-    /// The kernel to run, or a rival that deserves a try. Then call [`observe`](Self::observe), or [`fail`](Self::fail).
+    /// The kernel to run, or a rival that deserves a try. Then [`observe`](Self::observe) or [`fail`](Self::fail) it.
     pub fn explore(&self, dims: &[f64]) -> Result<T, SelectError> {
         self.request(dims, Memory::explore)
     }
 
     /// The kernel to run, after timing as many as the doubt warrants. The winner is remembered.
     ///
-    /// `time_us` times a kernel on this problem, or gives `None` if it cannot run, as does any time that is not
-    /// positive. It is called on this thread, with no lock held. Threads that meet the same new problem at once may
+    /// `time_us` times a kernel on this problem, or gives `None` if it cannot run. A time that is not positive means
+    /// the same. It is called on this thread, with no lock held. Threads that meet the same new problem at once may
     /// each time a kernel.
     pub fn measure(&self, dims: &[f64], mut time_us: impl FnMut(&T) -> Option<f64>) -> Result<T, SelectError> {
         let state = self.state.load();

@@ -214,8 +214,7 @@ static void tuning(const char *folder, const char *not_a_folder) {
     OK(kf_tuner_measure(tuner = tuner_in(folder), HUGE_M, 3, only_one_is_quick, &calls, &kernel));
     CHECK(kernel == 64 + 2 && calls == 0);
     OK(kf_tuner_fail(tuner, HUGE_M, 3, kernel));
-    OK(kf_tuner_pick(tuner, HUGE_M, 3, &kernel));
-    CHECK(kernel != 64 + 2);
+    FAILS(kf_tuner_pick(tuner, HUGE_M, 3, &kernel), NOTHING_RUNS, "each one that was tried failed");
     kf_tuner_free(tuner);
 
     FAILS(kf_tuner_observe(tuner = tuner_in(not_a_folder), SMALL, 3, GEMV, -1), BAD_PROBLEM, "-1");
