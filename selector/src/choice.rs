@@ -109,8 +109,8 @@ impl<'m> Choice<'m> {
     pub(crate) fn prediction(&self, ranked: &Ranked<'m>) -> Prediction<'m> {
         let kernel = Kernel { model: self.setting.model, index: ranked.position as u32 };
         let changed = self.terms.has_changed(kernel.index).then(|| Setting { stale: true, ..self.setting.clone() });
-        let estimate =
-            changed.as_ref().unwrap_or(&self.setting).estimate(&self.dims, kernel.model.contender_at(kernel.index));
+        let (setting, contender) = (changed.as_ref().unwrap_or(&self.setting), kernel.model.contender_at(kernel.index));
+        let estimate = setting.estimate_with(&self.dims, contender, ranked.correction);
         Prediction { kernel, estimate, standing: ranked.standing }
     }
 }

@@ -56,6 +56,11 @@ struct Prior {
 
 impl Setting<'_> {
     pub fn estimate(&self, dims: &[f64], contender: Contender<'_>) -> Estimate {
+        self.estimate_with(dims, contender, None)
+    }
+
+    /// The same, with the `correction` that [`Self::log_times`] gave, if any.
+    pub(crate) fn estimate_with(&self, dims: &[f64], contender: Contender<'_>, correction: Option<f64>) -> Estimate {
         let query = self.subject(dims, contender);
         let work = self.model.layout.work(&self.model.section, &query);
         let measured =
@@ -64,7 +69,7 @@ impl Setting<'_> {
             // Both the stored time and the next one carry noise.
             Some(time_us) => (f64::from(time_us), Z_90 * std::f64::consts::SQRT_2 * self.noise(), Basis::Measured),
             None => {
-                let curve = self.predicted(&query, contender, work);
+                let curve = self.predicted(&query, contender, work, correction);
                 (libm::exp(bounded(curve.log_time)), curve.half_width, self.basis(contender, curve.outside))
             }
         };
@@ -76,7 +81,7 @@ impl Setting<'_> {
     pub fn calibration_input(&self, dims: &[f64], contender: Contender<'_>) -> (f64, Site) {
         let query = self.subject(dims, contender);
         let work = self.model.layout.work(&self.model.section, &query);
-        let prior = self.prior(&query, contender, work);
+        let prior = self.prior(&query, contender, work, None);
         (prior.curve.log_time, self.site(&query, contender, work, prior))
     }
 
@@ -89,16 +94,17 @@ impl Setting<'_> {
         Subject { dims, labels: &self.sized_labels, device: &self.device, params: &contender.candidate.params }
     }
 
-    /// The log of each one's [`Self::estimate`], given a panel for each source.
-    pub(super) fn log_times(&self, panels: &[Panel<'_>], contenders: &[Contender<'_>]) -> Vec<f64> {
+    /// The log of each one's [`Self::estimate`], given a panel for each source. With it goes the time head's correction,
+    /// where there is only one.
+    pub(super) fn log_times(&self, panels: &[Panel<'_>], contenders: &[Contender<'_>]) -> Vec<(f64, Option<f64>)> {
         let (panel, dims) = (&panels[0], panels[0].dims);
         if self.new_device || self.calibration().is_some() || !self.outcomes_in(self.context, dims).is_empty() {
-            return contenders.iter().map(|contender| libm::log(self.estimate(dims, *contender).time_us)).collect();
+            return contenders.iter().map(|it| (libm::log(self.estimate(dims, *it).time_us), None)).collect();
         }
         let log_time = |(contender, [correction]): (&Contender<'_>, [f64; 1])| {
             let work = self.model.layout.work(&self.model.section, &self.subject(dims, *contender));
             let log_time = self.corrected(panel.source, *contender, [work, panel.work(*contender)], correction);
-            libm::log(libm::exp(bounded(log_time)))
+            (libm::log(libm::exp(bounded(log_time))), Some(correction))
         };
         contenders.iter().zip(panel.ask([Head::Time], contenders)).map(log_time).collect()
     }
@@ -120,8 +126,8 @@ impl Setting<'_> {
         }
     }
 
-    fn predicted(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work) -> Curve {
-        let prior = self.prior(query, contender, work);
+    fn predicted(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, correction: Option<f64>) -> Curve {
+        let prior = self.prior(query, contender, work, correction);
         let mut curve = prior.curve;
         if let Some(calibration) = self.calibration() {
             curve.log_time += calibration.correction(&self.site(query, contender, work, prior));
@@ -136,11 +142,14 @@ impl Setting<'_> {
         Curve { half_width: libm::hypot(curve.half_width, Z_90 * doubt), ..curve }
     }
 
-    fn prior(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work) -> Prior {
-        let curves: Vec<Curve> = self.sources.iter().map(|source| self.curve(query, contender, work, source)).collect();
+    fn prior(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, correction: Option<f64>) -> Prior {
         if !self.new_device {
-            return Prior { curve: curves[0], opinions: Vec::new() };
+            return Prior {
+                curve: self.curve(query, contender, work, &self.sources[0], correction),
+                opinions: Vec::new(),
+            };
         }
+        let curves: Vec<Curve> = self.sources.iter().map(|it| self.curve(query, contender, work, it, None)).collect();
         let vote = |source: &Source<'_>| source.vote(contender.index);
         let total: f64 = self.sources.iter().map(vote).sum();
         let mean = |of: &dyn Fn(&Curve) -> f64| {
@@ -165,10 +174,20 @@ impl Setting<'_> {
         Prior { curve: Curve { log_time, half_width, outside: mean(&|curve| curve.outside) }, opinions }
     }
 
-    fn curve(&self, query: &Subject<'_>, contender: Contender<'_>, work: Work, source: &Source<'_>) -> Curve {
+    fn curve(
+        &self,
+        query: &Subject<'_>,
+        contender: Contender<'_>,
+        work: Work,
+        source: &Source<'_>,
+        correction: Option<f64>,
+    ) -> Curve {
         let panel = Panel::new(self.model, source, query.dims);
         let source_work = panel.work(contender);
-        let [correction, spread] = panel.ask([Head::Time, Head::Spread], &[contender])[0];
+        let [correction, spread] = match correction {
+            Some(correction) => [correction, panel.ask([Head::Spread], &[contender])[0][0]],
+            None => panel.ask([Head::Time, Head::Spread], &[contender])[0],
+        };
         let values = query.dims.iter().copied().chain([source_work.flops, source_work.bytes]);
         let ranges = values.zip(&source.series.ranges);
         let gaps = ranges.map(|(value, (low, high))| beyond(value, *high).max(beyond(*low, value)));
@@ -213,7 +232,7 @@ impl Setting<'_> {
             prior.opinions
         } else {
             let donors = self.model.donors(&self.device, &self.labels, &Surroundings::default());
-            donors.iter().map(|donor| self.curve(query, contender, work, donor).log_time).collect()
+            donors.iter().map(|donor| self.curve(query, contender, work, donor, None).log_time).collect()
         };
         let source = &self.sources[0];
         let roofline = self.typical.or(source.moved).unwrap_or(source.series.roofline);

@@ -20,6 +20,8 @@ pub struct Ranked<'m> {
     pub standing: Standing<'m>,
     /// Lower is better. See [`selection_score`].
     pub score: f64,
+    /// The time head's answer, if a close call asked for it. Its trees are most of what an estimate costs.
+    pub(crate) correction: Option<f64>,
 }
 
 impl Ranked<'_> {
@@ -84,7 +86,7 @@ impl<'m> Setting<'m> {
                     (standing, 0.0)
                 }
             };
-            Ranked { position, standing, score }
+            Ranked { position, standing, score, correction: None }
         };
         let mut ranked: Vec<_> = contenders.iter().enumerate().map(judge).collect();
         let panels =
@@ -116,7 +118,9 @@ impl<'m> Setting<'m> {
         if count > 1 {
             let close: Vec<_> = ranked[..count].iter().map(|it| contenders[it.position]).collect();
             let votes = ranked.iter().zip(self.log_times(panels, &close));
-            let mut finalists: Vec<_> = votes.map(|(it, log_time)| (it.score + TIME_VOTE * log_time, *it)).collect();
+            let mut finalists: Vec<_> = votes
+                .map(|(it, (log_time, correction))| (it.score + TIME_VOTE * log_time, Ranked { correction, ..*it }))
+                .collect();
             finalists.sort_by(|left, right| left.0.total_cmp(&right.0));
             ranked.iter_mut().zip(finalists).for_each(|(place, (_, finalist))| *place = finalist);
         }

@@ -1,7 +1,7 @@
 //! A selector scores candidates together. Taken out of it, a model walks every tree for each: the two must agree.
 
 use kernelfleet_ops::{Candidate, Catalog, Op, ParamValue, Sample};
-use kernelfleet_selector::internal::Surroundings;
+use kernelfleet_selector::internal::{Ranked, Surroundings};
 use kernelfleet_selector::{Choice, Query, Selector};
 use kernelfleet_trainer::{Dataset, Filter, TrainOptions, train};
 
@@ -60,7 +60,13 @@ fn scoring_together_changes_no_order_and_no_time() {
         let device = ["big", "small", "unknown"][random.usize(..3)];
         let (dtype, dims) = (["f16", "f32", "f64"][random.usize(..3)], dims(random));
         let setting = plain.setting(&Surroundings { device, ..Surroundings::default() }, vec![dtype.into()]).unwrap();
-        let expected = answers(&Choice::new(setting, &plain.problem_of(&dims, &[dtype.into()])).unwrap());
+        let answer = |ranked: &Ranked<'_>| {
+            let index = ranked.position as u32;
+            let estimate = setting.estimate(&dims, plain.contender_at(index));
+            (plain.display_name(index), estimate.time_us, (estimate.low_us, estimate.high_us))
+        };
+        let expected: Vec<_> =
+            setting.rank_all(&dims).iter().filter(|it| it.standing.is_eligible()).map(answer).collect();
 
         let query = Query::new("tile").device(device).label("dtype", dtype);
         let picker = selector.picker(&query, &["m", "n"], |kernel| Some(kernel.id())).unwrap();

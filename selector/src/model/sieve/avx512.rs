@@ -3,7 +3,7 @@
 use std::arch::x86_64::*;
 use std::sync::LazyLock;
 
-use super::{BATCH, LANES, LEAF, Lanes, Node, Sieve, Tables};
+use super::{IN_FLIGHT, LANES, LEAF, Lanes, Sieve, Tables};
 
 const WIDTH: usize = 16;
 
@@ -32,17 +32,21 @@ impl Sieve {
         let mut found = Queue::new();
         let [mut now, mut next, mut leaves] = [Queue::new(), Queue::new(), Queue::new()];
         let mut sums = [_mm512_setzero_si512(); 2];
-        for (nodes, reaching) in self.roots.chunks(BATCH).zip(self.root_lanes.chunks(BATCH)) {
-            for (nodes, reaching) in nodes.chunks(WIDTH).zip(reaching.chunks(WIDTH)) {
+        let mut roots = self.roots.chunks(WIDTH).zip(self.root_lanes.chunks(WIDTH));
+        loop {
+            while now.len < IN_FLIGHT
+                && let Some((nodes, reaching)) = roots.next()
+            {
                 let reaching = _mm512_and_si512(load(reaching), _mm512_set1_epi32(lanes.cast_signed()));
                 now.push(_mm512_test_epi32_mask(reaching, reaching), load(nodes), reaching);
             }
-            while now.len > 0 {
-                self.look_up(tables, &now, &mut found);
-                advance(&now, &found, &mut next, &mut leaves);
-                std::mem::swap(&mut now, &mut next);
-                next.len = 0;
+            if now.len == 0 {
+                break;
             }
+            self.look_up(tables, &now, &mut found);
+            advance(&now, &found, &mut next, &mut leaves);
+            std::mem::swap(&mut now, &mut next);
+            next.len = 0;
             for (value, lanes) in leaves.items.iter().zip(&leaves.lanes[..std::mem::take(&mut leaves.len)]) {
                 let value = _mm512_set1_epi32(value.cast_signed());
                 sums[0] = _mm512_mask_add_epi32(sums[0], *lanes as u16, sums[0], value);
@@ -54,7 +58,7 @@ impl Sieve {
         std::array::from_fn(|lane| sums[lane] + self.settled[lane])
     }
 
-    /// Each visit's node, and those that it sends right. One by one: most processors gather more slowly than that.
+    /// Each visit's node, and those that it sends right.
     #[inline(never)]
     fn look_up(&self, tables: &Tables<'_>, now: &Queue, found: &mut Queue) {
         while found.items.len() < now.len {
@@ -62,11 +66,8 @@ impl Sieve {
         }
         let nodes = self.nodes.as_slice();
         for (place, (bits, right)) in now.items[..now.len].iter().zip(found.items.iter_mut().zip(&mut found.lanes)) {
-            // SAFETY: each visit is to a root or to a split's child, and the builder made a node of each of those.
-            let node = unsafe { nodes.get_unchecked(*place as usize) };
-            *right = tables.right[usize::from(node.table)][usize::from(node.test)];
-            // SAFETY: a node is four bytes, with no padding.
-            *bits = unsafe { std::mem::transmute::<Node, u32>(*node) };
+            let node = nodes[*place as usize];
+            (*bits, *right) = (node.0, tables.sent_right(node));
         }
     }
 }
@@ -94,7 +95,7 @@ fn advance(now: &Queue, found: &Queue, next: &mut Queue, leaves: &mut Queue) {
 
 impl Queue {
     fn new() -> Self {
-        Self { items: vec![0; 2 * BATCH], lanes: vec![0; 2 * BATCH], len: 0 }
+        Self { items: vec![0; 2 * IN_FLIGHT], lanes: vec![0; 2 * IN_FLIGHT], len: 0 }
     }
 
     #[inline]

@@ -44,7 +44,7 @@ impl<'a> Builder<'a> {
                     members(lanes).for_each(|lane| self.sieve.settled[lane] += i32::from(value));
                 }
                 (Step::Leaf(value), _, Some(slot)) => {
-                    self.sieve.nodes[slot] = Node { table: LEAF, test: 0, left: value.cast_unsigned() };
+                    self.sieve.nodes[slot] = Node::new(LEAF, 0, value.cast_unsigned());
                 }
                 (Step::Split { left, .. }, Some(right), None) => {
                     pending.extend([(left, lanes & !right, None), (left + 1, right, None)]);
@@ -59,7 +59,7 @@ impl<'a> Builder<'a> {
                     let child = nodes.len();
                     nodes.extend([Node::default(); 2]);
                     u32::try_from(nodes.len()).ok()?;
-                    nodes[slot] = Node { table, test, left: u16::try_from(child - slot).ok()? };
+                    nodes[slot] = Node::new(table, test, u16::try_from(child - slot).ok()?);
                     let sides = right.map_or([lanes; 2], |right| [lanes & !right, right]);
                     pending.extend([(left, sides[0], Some(child)), (left + 1, sides[1], Some(child + 1))]);
                 }

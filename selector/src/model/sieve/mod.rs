@@ -20,8 +20,9 @@ pub type Table = [Lanes; 256];
 /// The table that leaves name. One for each feature follows, and then the fixed ones.
 const LEAF: u8 = 0;
 
-/// Roots taken at a time: enough that their cache misses overlap, and few enough that the queues stay in the cache.
-const BATCH: usize = 256;
+/// Roots are started while there are fewer visits than this: enough that their cache misses overlap, and few enough that
+/// the queues stay in the cache.
+const IN_FLIGHT: usize = 192;
 
 /// One feature's bins.
 #[derive(Clone, Copy)]
@@ -39,12 +40,31 @@ struct Tables<'a> {
 
 /// In four bytes, so that one device's share of the heads fits a core's own cache.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(C)]
-struct Node {
-    table: u8,
-    test: u8,
+struct Node(u32);
+
+impl Node {
+    fn new(table: u8, test: u8, left: u16) -> Self {
+        Self(u32::from(table) | u32::from(test) << 8 | u32::from(left) << 16)
+    }
+
+    fn table(self) -> u8 {
+        self.0 as u8
+    }
+
+    fn test(self) -> u8 {
+        (self.0 >> 8) as u8
+    }
+
     /// How far ahead the left child is; the right one follows it. In a leaf, the bits of its value.
-    left: u16,
+    fn left(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+}
+
+impl Tables<'_> {
+    fn sent_right(&self, node: Node) -> Lanes {
+        self.right[usize::from(node.table())][usize::from(node.test())]
+    }
 }
 
 #[derive(Debug, Default)]

@@ -4,7 +4,7 @@
 
 use std::hint::select_unpredictable;
 
-use super::{BATCH, LANES, LEAF, Lanes, Sieve, Tables};
+use super::{IN_FLIGHT, LANES, LEAF, Lanes, Sieve, Tables};
 
 /// Some candidates, and the node that they have reached, in one register.
 #[derive(Clone, Copy, Debug, Default)]
@@ -13,22 +13,21 @@ struct Visit(u64);
 impl Sieve {
     pub(super) fn portable_sums(&self, lanes: Lanes, tables: &Tables<'_>) -> [i32; LANES] {
         let mut tally = Tally::new();
-        let [mut now, mut next, mut leaves] = [(); 3].map(|()| Vec::with_capacity(4 * BATCH));
-        for (roots, reaching) in self.roots.chunks(BATCH).zip(self.root_lanes.chunks(BATCH)) {
-            now.resize(roots.len(), Visit::default());
-            let mut count = 0;
-            for (root, reaching) in roots.iter().zip(reaching) {
+        let [mut now, mut next, mut leaves] = [(); 3].map(|()| Vec::with_capacity(4 * IN_FLIGHT));
+        let mut roots = self.roots.iter().zip(&self.root_lanes);
+        while roots.len() > 0 || !now.is_empty() {
+            let mut count = now.len();
+            now.resize(count.max(IN_FLIGHT), Visit::default());
+            for (root, reaching) in roots.by_ref().take(now.len() - count) {
                 now[count] = Visit::new(*root, reaching & lanes);
                 count += usize::from(reaching & lanes != 0);
             }
             now.truncate(count);
-            while !now.is_empty() {
-                self.pass_shared_splits(tables, &mut now);
-                self.advance(tables, &now, &mut next, &mut leaves);
-                std::mem::swap(&mut now, &mut next);
-            }
+            self.pass_shared_splits(tables, &mut now);
+            self.advance(tables, &now, &mut next, &mut leaves);
+            std::mem::swap(&mut now, &mut next);
             for leaf in leaves.drain(..) {
-                tally.add(leaf.lanes(), self.nodes[leaf.node() as usize].left.cast_signed().into());
+                tally.add(leaf.lanes(), self.nodes[leaf.node() as usize].left().cast_signed().into());
             }
         }
         tally.added_to(self.settled)
@@ -39,8 +38,8 @@ impl Sieve {
         let nodes = self.nodes.as_slice();
         for visit in visits {
             let node = nodes[visit.node() as usize];
-            let bin = tables.shared_bins[usize::from(node.table)];
-            let child = u64::from(node.left) + u64::from(bin > node.test.into());
+            let bin = tables.shared_bins[usize::from(node.table())];
+            let child = u64::from(node.left()) + u64::from(bin > node.test().into());
             *visit = visit.ahead(select_unpredictable(bin < 0, 0, child));
         }
     }
@@ -56,8 +55,8 @@ impl Sieve {
         let (mut child_count, mut leaf_count) = (0, leaves.len());
         for visit in now {
             let node = nodes[visit.node() as usize];
-            let right = tables.right[usize::from(node.table)][usize::from(node.test)];
-            let moving = select_unpredictable(node.table == LEAF, 0, visit.0) + u64::from(node.left);
+            let right = tables.sent_right(node);
+            let moving = select_unpredictable(node.table() == LEAF, 0, visit.0) + u64::from(node.left());
             let [left, right] = [!right, right].map(|side| Visit(moving & Visit::new(u32::MAX, side).0));
             // SAFETY: there is room for one leaf and two children for each visit.
             unsafe {
@@ -67,7 +66,7 @@ impl Sieve {
                 children.add(child_count).write(right.ahead(1));
             }
             child_count += usize::from(right.lanes() != 0);
-            leaf_count += usize::from(node.table == LEAF);
+            leaf_count += usize::from(node.table() == LEAF);
         }
         // SAFETY: a count only ever moved past an entry that had just been written.
         unsafe {
