@@ -105,6 +105,14 @@ impl Corpus {
 }
 
 impl Registry {
+    /// Empty where there is no corpus yet.
+    pub(crate) fn of(store: &str) -> Result<Self, CorpusError> {
+        match Corpus::open(store) {
+            Err(CorpusError::Missing(_)) => Ok(Self::default()),
+            corpus => corpus?.registry(),
+        }
+    }
+
     /// Applies the entries, and returns those that changed anything.
     pub(crate) fn admit(&mut self, entries: &[Entry]) -> Result<Vec<Entry>, CorpusError> {
         let mut news = Vec::new();

@@ -33,7 +33,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let devices = self.devices.as_deref().map(read_devices).transpose().or_corpus_failure()?.unwrap_or_default();
-        let op = self.op.as_deref().map(|argument| self.resolve(argument, &devices)).transpose()?;
+        let op = self.op.as_deref().map(|argument| resolve_for_store(argument, &self.corpus, &devices)).transpose()?;
         let import = Import {
             files: &self.files,
             op: op.as_ref(),
@@ -45,24 +45,25 @@ impl Args {
         imported.warnings.iter().for_each(|warning| note(format!("warning: {warning}")));
         Ok(print_line(summary(&imported))?)
     }
+}
 
-    fn resolve(&self, argument: &str, devices: &[Device]) -> Outcome<Op> {
-        let corpus = match Corpus::open(&self.corpus) {
-            Err(CorpusError::Missing(_)) => None,
-            corpus => Some(corpus.or_corpus_failure()?),
-        };
-        let mut catalog = corpus.as_ref().map_or(Ok(Catalog::default()), Corpus::catalog).or_corpus_failure()?;
-        for device in devices {
-            catalog.devices.entry(device.name.clone()).or_default().fill_from(device);
+/// The op that `--op` means to a corpus that may not exist yet.
+pub(super) fn resolve_for_store(argument: &str, store: &str, devices: &[Device]) -> Outcome<Op> {
+    let corpus = match Corpus::open(store) {
+        Err(CorpusError::Missing(_)) => None,
+        corpus => Some(corpus.or_corpus_failure()?),
+    };
+    let mut catalog = corpus.as_ref().map_or(Ok(Catalog::default()), Corpus::catalog).or_corpus_failure()?;
+    for device in devices {
+        catalog.devices.entry(device.name.clone()).or_default().fill_from(device);
+    }
+    let asked = resolve_op(argument, &catalog)?;
+    // An op file that the corpus has outgrown would take the columns added since for unknown ones.
+    match corpus {
+        Some(corpus) if corpus.has_held(&asked).or_corpus_failure()? => {
+            Ok(catalog.ops.remove(&asked.name).unwrap_or(asked))
         }
-        let asked = resolve_op(argument, &catalog)?;
-        // An op file that the corpus has outgrown would take the columns added since for unknown ones.
-        match corpus {
-            Some(corpus) if corpus.has_held(&asked).or_corpus_failure()? => {
-                Ok(catalog.ops.remove(&asked.name).unwrap_or(asked))
-            }
-            _ => Ok(asked),
-        }
+        _ => Ok(asked),
     }
 }
 

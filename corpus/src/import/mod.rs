@@ -85,10 +85,7 @@ struct Checked {
 impl Import<'_> {
     /// Stores the files as one batch, creating the corpus if need be. Bad input is found before anything is written.
     pub fn run(&self, store: &str) -> Result<Imported, CorpusError> {
-        let registry = match Corpus::open(store) {
-            Err(CorpusError::Missing(_)) => Registry::default(),
-            corpus => corpus?.registry()?,
-        };
+        let registry = Registry::of(store)?;
         let Checked { files, entries, digest, failures, ops, devices, warnings } = self.check(registry)?;
         let hex = digest.hex();
         let batch = BatchId::parse(&format!("import-{}", &hex[..32]))?;

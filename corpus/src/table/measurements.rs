@@ -16,11 +16,20 @@ const BARE_TIME_NAMES: [&str; 6] = ["time", "latency", "duration", "runtime", "e
 
 /// The samples of a measurement table. `default_device` stands in where a row names none.
 pub fn read_measurements(path: &Path, op: &Op, default_device: Option<&str>) -> Result<Vec<Sample>, InputError> {
-    let source = Source::read(path)?;
     let mut samples = Vec::new();
-    MeasurementTable::open(&source, op, default_device)?
-        .read(|sample| check_sample(&sample).map(|()| samples.push(sample)))?;
+    scan_measurements(path, op, default_device, |sample| samples.push(sample))?;
     Ok(samples)
+}
+
+/// As [`read_measurements`], one sample at a time.
+pub fn scan_measurements(
+    path: &Path,
+    op: &Op,
+    default_device: Option<&str>,
+    mut visit: impl FnMut(Sample),
+) -> Result<(), InputError> {
+    let source = Source::read(path)?;
+    MeasurementTable::open(&source, op, default_device)?.read(|sample| check_sample(&sample).map(|()| visit(sample)))
 }
 
 pub(crate) struct MeasurementTable<'a> {

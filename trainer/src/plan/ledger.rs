@@ -1,0 +1,123 @@
+//! The history and the scene under one numbering: the scene's own positions, and then whatever only the history has.
+
+use std::collections::HashMap;
+
+use kernelfleet_ops::{Candidate, Device};
+
+use super::history::{Key, Shape, Trial};
+use super::{Cost, History, Scene, Site};
+
+pub(super) struct Ledger<'a> {
+    pub scene: &'a Scene<'a>,
+    pub sites: Vec<Site>,
+    pub shapes: Vec<Shape>,
+    pub candidates: Vec<&'a Candidate>,
+    /// Sorted by key.
+    pub trials: Vec<Trial>,
+    /// For each of the scene's problems that is kept for the audit, its hash.
+    audit_hashes: Vec<Option<u64>>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(history: &'a History, scene: &'a Scene<'a>) -> Self {
+        let (mut sites, mut site_places) = (scene.sites.to_vec(), vec![0; history.contexts.len()]);
+        for ([name, stack, method], number) in &history.contexts {
+            let allows = |wanted: &Option<String>, had| wanted.as_ref().is_none_or(|wanted| wanted == had);
+            let covers = |site: &Site| {
+                site.device.answers_to(name) && allows(&site.stack, stack) && allows(&site.method, method)
+            };
+            site_places[*number as usize] = scene.sites.iter().position(covers).unwrap_or_else(|| {
+                let device = history.catalog.device(name).cloned().unwrap_or_else(|| Device::named(name));
+                appended(&mut sites, Site { device, stack: Some(stack.clone()), method: Some(method.clone()) })
+            });
+        }
+
+        let hashes: Vec<u64> = scene.problems.iter().map(|problem| scene.op.problem_hash(problem)).collect();
+        let positions: HashMap<u64, usize> = hashes.iter().copied().zip(0..).collect();
+        let mut shapes: Vec<Shape> = scene.problems.iter().map(|problem| Shape::of(scene.op, problem)).collect();
+        let mut problem_places = vec![0; history.problems.len()];
+        for (hash, (number, shape)) in &history.problems {
+            let position = positions.get(hash).copied();
+            problem_places[*number as usize] = position.unwrap_or_else(|| appended(&mut shapes, shape.clone()));
+        }
+
+        let (mut candidates, mut found) = (Vec::from_iter(scene.candidates), vec![None; history.candidates.len()]);
+        for (position, candidate) in scene.candidates.iter().enumerate() {
+            if let Some(number) = history.candidates.get(candidate) {
+                found[*number as usize] = Some(position);
+            }
+        }
+        let mut candidate_places = vec![0; found.len()];
+        for (candidate, number) in &history.candidates {
+            let position = found[*number as usize];
+            candidate_places[*number as usize] = position.unwrap_or_else(|| appended(&mut candidates, candidate));
+        }
+
+        let renumbered = |trial: &Trial| {
+            let key = Key {
+                problem: problem_places[trial.key.problem as usize] as u32,
+                site: site_places[trial.key.site as usize] as u32,
+                candidate: candidate_places[trial.key.candidate as usize] as u32,
+            };
+            Trial { key, ..*trial }
+        };
+        let mut trials: Vec<Trial> = history.trials.iter().map(renumbered).collect();
+        trials.sort_unstable_by(|a, b| {
+            a.key.cmp(&b.key).then(a.log_time.total_cmp(&b.log_time)).then(a.cost_us.total_cmp(&b.cost_us))
+        });
+        Self { scene, sites, shapes, candidates, trials, audit_hashes: audit_hashes(scene, &hashes) }
+    }
+
+    /// Its place in the audit's order, if the problem is kept for the audit.
+    pub fn audit_rank(&self, problem: usize) -> Option<u64> {
+        *self.audit_hashes.get(problem)?
+    }
+
+    /// The trials of each problem on each site, less the audit's.
+    pub fn lessons(&self) -> impl Iterator<Item = &[Trial]> {
+        let contests = self.trials.chunk_by(|a, b| (a.key.problem, a.key.site) == (b.key.problem, b.key.site));
+        contests.filter(|trials| self.audit_rank(trials[0].key.problem as usize).is_none())
+    }
+
+    pub fn key(&self, open: usize, candidate: usize) -> Key {
+        let open = self.scene.open[open];
+        Key { problem: open.problem as u32, site: open.site as u32, candidate: candidate as u32 }
+    }
+
+    pub fn tried(&self, open: usize) -> &[Trial] {
+        let first = self.key(open, 0);
+        let later = &self.trials[self.trials.partition_point(|trial| trial.key < first)..];
+        &later[..later.partition_point(|trial| (trial.key.problem, trial.key.site) == (first.problem, first.site))]
+    }
+
+    /// The candidates that are left to try, and how many can run in all.
+    pub fn untried(&self, open: usize) -> (Vec<usize>, usize) {
+        let (mut candidates, tried) = ((self.scene.can_run)(open), self.tried(open));
+        let runnable = candidates.len();
+        candidates.retain(|it| tried.binary_search_by_key(&(*it as u32), |trial| trial.key.candidate).is_err());
+        (candidates, runnable)
+    }
+}
+
+impl Trial {
+    pub fn cost(&self, cost: Cost) -> f64 {
+        if cost == Cost::Rows { 1.0 } else { self.cost_us }
+    }
+}
+
+fn appended<T>(list: &mut Vec<T>, item: T) -> usize {
+    list.push(item);
+    list.len() - 1
+}
+
+fn audit_hashes(scene: &Scene<'_>, hashes: &[u64]) -> Vec<Option<u64>> {
+    let mut order: Vec<usize> = (0..hashes.len()).collect();
+    order.sort_unstable_by_key(|problem| hashes[*problem]);
+    let held = order.partition_point(|problem| scene.op.holds_out(&scene.problems[*problem], scene.audit.holdout));
+    let mut ranks = vec![None; hashes.len()];
+    // An audit of everything would leave nothing to learn from.
+    if held < hashes.len() {
+        order[..held].iter().for_each(|problem| ranks[*problem] = Some(hashes[*problem]));
+    }
+    ranks
+}

@@ -1,0 +1,88 @@
+//! The bounded part of problems × candidates that one round looks at.
+
+use std::collections::HashSet;
+
+use rayon::prelude::*;
+
+use super::Open;
+use super::forecast::{Forecast, Guess};
+use super::history::Key;
+use super::ledger::Ledger;
+use crate::stats::{median, thinned};
+
+/// Each takes a few microseconds to score.
+const POOL_ROWS: usize = 150_000;
+/// How many of a huge space's candidates a problem is shown at least, as the pool is shared out.
+const LEAST_SHOWN: usize = 256;
+/// A candidate that came this close to a problem's best, in log time, is shown to every problem.
+const PROVEN_WITHIN: f64 = 0.03;
+
+/// An open problem, and some of the candidates that it has not tried.
+pub(super) struct Entry {
+    pub open: usize,
+    pub weight: f64,
+    pub runnable: usize,
+    /// Some candidate has been tried on it, and one has given a time.
+    pub is_begun: bool,
+    pub has_time: bool,
+    /// In random order.
+    pub candidates: Vec<usize>,
+}
+
+impl Entry {
+    pub fn guesses(pool: &[Self], ledger: &Ledger<'_>, forecast: &Forecast<'_>) -> Vec<Vec<Guess>> {
+        let keys = |entry: &Self| Vec::from_iter(entry.candidates.iter().map(|it| ledger.key(entry.open, *it)));
+        let keys: Vec<Vec<Key>> = pool.iter().map(keys).collect();
+        keys.par_iter().map(|keys| keys.iter().map(|key| forecast.guess(*key)).collect()).collect()
+    }
+}
+
+/// Draws problems by their weight. It leaves those that the audit may take, unless users hit them more than most.
+pub(super) fn draw(ledger: &Ledger<'_>, random: &mut fastrand::Rng) -> Vec<Entry> {
+    let open = ledger.scene.open;
+    let usual = median(thinned(open, 1000).iter().map(|open| open.weight)).unwrap_or(0.0);
+    let least = |open: &Open| if ledger.audit_rank(open.problem).is_some() { usual } else { 0.0 };
+    let wanted = |place: &usize| open[*place].weight > least(&open[*place]);
+    let mut order: Vec<_> = (0..open.len()).filter(wanted).map(|it| (open[it].weight * luck(random), it)).collect();
+    order.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+    let (shown, proven) = (LEAST_SHOWN.max(POOL_ROWS / order.len().max(1)), proven(ledger));
+    let (mut pool, mut rows) = (Vec::new(), 0);
+    for (_, place) in order {
+        let (mut candidates, runnable) = ledger.untried(place);
+        shuffle(&mut candidates, random);
+        if candidates.len() > shown {
+            let favourites = candidates.split_off(shown).into_iter().filter(|it| proven.contains(&(*it as u32)));
+            candidates.extend(favourites.take(shown));
+            candidates.shrink_to_fit();
+        }
+        rows += candidates.len();
+        let tried = ledger.tried(place);
+        let (is_begun, has_time) = (!tried.is_empty(), tried.iter().any(|trial| trial.log_time.is_finite()));
+        if !candidates.is_empty() {
+            pool.push(Entry { open: place, weight: open[place].weight, runnable, is_begun, has_time, candidates });
+        }
+        if rows >= POOL_ROWS {
+            break;
+        }
+    }
+    pool
+}
+
+fn proven(ledger: &Ledger<'_>) -> HashSet<u32> {
+    let mut proven = HashSet::new();
+    for trials in ledger.lessons() {
+        let best = trials.iter().map(|trial| trial.log_time).fold(f64::MAX, f64::min);
+        proven.extend(trials.iter().filter(|it| it.log_time - best <= PROVEN_WITHIN).map(|it| it.key.candidate));
+    }
+    proven
+}
+
+/// Ranking by weight times this draws without replacement, in proportion to weight.
+pub(super) fn luck(random: &mut fastrand::Rng) -> f64 {
+    -1.0 / libm::log(random.f64().max(f64::MIN_POSITIVE))
+}
+
+/// Draws u32s, which unlike usizes are the same on every platform.
+pub(super) fn shuffle<T>(items: &mut [T], random: &mut fastrand::Rng) {
+    (1..items.len()).for_each(|last| items.swap(last, random.u32(..=last as u32) as usize));
+}
