@@ -7,6 +7,7 @@ mod batch;
 mod catalog;
 mod compact;
 mod corpus;
+mod deposit;
 mod error;
 mod exclusion;
 mod export;
@@ -26,6 +27,7 @@ mod walk;
 
 pub use compact::Compacted;
 pub use corpus::Corpus;
+pub use deposit::Deposit;
 pub use error::{CorpusError, InputError};
 pub use exclusion::{Criteria, Exclusion, Exclusions};
 pub use export::Export;
@@ -35,7 +37,10 @@ pub use paths::BatchId;
 pub use reserved::is_reserved_op;
 pub use source::read_op;
 pub use store::Stored;
-pub use table::{Query, QueryTable, csv_text, read_devices, read_measurements, read_problems, read_queries};
+pub use table::{
+    Query, QueryTable, csv_text, read_counted_problems, read_devices, read_measurements, read_problems, read_queries,
+    scan_measurements,
+};
 pub use verify::{Finding, Verified};
 
 /// Of the marker, of our own records and of each Parquet footer.

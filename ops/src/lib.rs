@@ -15,6 +15,7 @@ mod op;
 mod op_file;
 mod printable;
 mod problem;
+mod roster;
 mod sample;
 mod scope;
 mod space;
@@ -32,6 +33,8 @@ pub use op::{DefaultValue, Op, OpError};
 pub use op_file::OpFileError;
 pub use printable::printable;
 pub use problem::{Problem, ProblemError, WorkItem};
+#[doc(hidden)]
+pub use roster::Roster;
 pub use sample::{Conditions, Sample, Spread, Status};
 pub use scope::Scope;
 pub use space::{KernelSpace, Space, Verdict};

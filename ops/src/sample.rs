@@ -41,6 +41,21 @@ pub struct Sample {
 impl Sample {
     /// The flag on samples from a stand-in driver, whose times mean nothing.
     pub const SIMULATED: &str = "simulated";
+    /// The key in `extra` of a sample that was picked out: how many candidates can run its problem.
+    pub const CHOSEN_FROM: &str = "chosen_from";
+
+    /// Says that this is no part of a sweep: its problem may have faster candidates that nobody timed.
+    pub fn mark_chosen(&mut self, runnable: usize) {
+        self.extra.insert(Self::CHOSEN_FROM.to_owned(), runnable.max(1).into());
+    }
+
+    /// Absent for a sample of a sweep.
+    pub fn chosen_from(&self) -> Option<u32> {
+        let mark = self.extra.get(Self::CHOSEN_FROM)?;
+        // An imported column is text.
+        let count = mark.as_f64().or_else(|| mark.as_str()?.parse().ok())?;
+        Some((count as u32).max(1))
+    }
 }
 
 /// How the timed launches behind a sample were spread.

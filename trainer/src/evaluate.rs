@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use serde::Serialize;
 
 use crate::Tables;
-use crate::data::{Row, Table};
+use crate::data::{Coverage, Row, Table};
 use crate::judged::Judged;
 use crate::stats::{mean, quantile};
 
@@ -94,12 +94,13 @@ impl Contest {
     }
 }
 
-/// Ops that the file lacks are passed over.
+/// Ops that the file lacks are passed over. So are problems that were no part of a sweep: the best of a few timed
+/// candidates is not the best of all, and problems that a model picked are not typical.
 pub fn evaluate(file: &WeightFile, tables: &Tables, problems: Problems) -> Vec<Contest> {
     let mut contests = Vec::new();
     for table in &tables.tables {
         if let Ok(model) = file.op(&table.op.name) {
-            let all: Vec<&[Row]> = table.contests().collect();
+            let all: Vec<&[Row]> = table.contests().filter(|rows| Coverage::of(rows) == Coverage::Audit).collect();
             contests.par_extend(all.par_iter().filter_map(|rows| contest(model, table, rows, problems)));
         }
     }

@@ -78,6 +78,8 @@ pub fn gate(file: &WeightFile, tables: &Tables, rules: &GateRules<'_>) -> GateRe
             report.results.push(GateResult { summary, baseline, passed: faults.is_empty() });
         } else if file.op(op).is_err() {
             faults.push("the baseline has this op, and the file does not".to_owned());
+        } else if tables.chosen_problems() > 0 {
+            faults.push("no evidence: the corpus has no held-out audit problem".to_owned());
         } else {
             faults.push("no evidence: the corpus has no held-out problem".to_owned());
         }
@@ -109,7 +111,7 @@ fn threshold_faults(summary: &Summary, rules: &GateRules<'_>) -> impl Iterator<I
     quality.into_iter().chain(mape.map(|most| format!("MAPE {:.2}% is above --max-mape {most}", summary.mape)))
 }
 
-fn paired<'a>(new: &[&'a Contest], old: &[&'a Contest]) -> Vec<(&'a Contest, &'a Contest)> {
+pub(crate) fn paired<'a>(new: &[&'a Contest], old: &[&'a Contest]) -> Vec<(&'a Contest, &'a Contest)> {
     let key = |contest: &'a Contest| (contest.problem.to_string(), &contest.stack, &contest.method);
     let old: BTreeMap<_, _> = old.iter().map(|contest| (key(contest), *contest)).collect();
     new.iter().filter_map(|contest| Some((*contest, *old.get(&key(contest))?))).collect()

@@ -9,8 +9,10 @@ mod diff;
 mod evaluate;
 mod fit;
 mod fleet;
+mod gain;
 mod gate;
 mod judged;
+pub mod plan;
 mod stats;
 mod train;
 
@@ -19,5 +21,6 @@ pub use data::{Dataset, Filter, Tables};
 pub use diff::{Case, Change, Diff, diff};
 pub use evaluate::{Contest, Entry, Problems, Summary, by_op_and_device, evaluate, summarise};
 pub use fleet::{Comparison, Ratio, Readings, StackError, UnitReport, compare_stacks, judge_units};
+pub use gain::has_levelled_off;
 pub use gate::{GateReport, GateResult, GateRules, gate};
 pub use train::{TrainError, TrainOptions, Trained, train};

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use kernelfleet_kernels::rig::{self, Peaks};
 use kernelfleet_kernels::{Pack, PackKind};
-use kernelfleet_ops::{Device, Op, Problem, Sample, Space, WorkItem, builtin};
+use kernelfleet_ops::{Device, Op, Problem, Roster, Sample, Space, WorkItem, builtin};
 
 use super::command::Runner;
 use super::process::Stop;
@@ -59,6 +59,8 @@ pub struct Bench {
     inventory: Inventory,
     options: BenchOptions,
     peaks: Option<Peaks>,
+    /// By pack, once it has had work.
+    rosters: BTreeMap<String, Roster>,
 }
 
 impl Bench {
@@ -75,7 +77,14 @@ impl Bench {
 
     fn new(options: BenchOptions, at_once: bool) -> Result<Self, BenchError> {
         let (station, packs) = start::start(&options, at_once)?;
-        Ok(Self { inventory: Inventory::of(&station, &packs), station, packs, options, peaks: None })
+        Ok(Self {
+            inventory: Inventory::of(&station, &packs),
+            station,
+            packs,
+            options,
+            peaks: None,
+            rosters: BTreeMap::new(),
+        })
     }
 
     /// Starts each command that has never run, and adds its pack to the inventory. Stops short once `cancel` is set.
@@ -143,7 +152,8 @@ impl Bench {
         problems.filter(|problem| seen.insert(problem.to_string())).take(count).collect()
     }
 
-    /// One sample for each of the item's candidates that can run its problem here.
+    /// One sample for each of the item's candidates that can run its problem here. If it lists them, each is
+    /// [marked](Sample::mark_chosen).
     ///
     /// Once `cancel` is set, returns promptly with no samples: the best of some candidates is not the best of all.
     pub fn measure(&mut self, item: &WorkItem, cancel: &AtomicBool) -> Result<Vec<Sample>, BenchError> {
@@ -202,18 +212,27 @@ impl Bench {
         })?;
         let problem = &op.complete(item.problem.clone())?;
         let is_named = |pack: &&Pack| item.packs.is_empty() || item.packs.iter().any(|name| name == pack.name());
-        let mut jobs = Vec::new();
+        let wanted: Option<HashSet<_>> = item.candidates.as_ref().map(|wanted| wanted.iter().collect());
+        let (mut jobs, mut runnable) = (Vec::new(), 0);
         for pack in self.packs.iter().filter(|pack| pack.op_name() == op.name).filter(is_named) {
-            let candidates = pack.candidates_for(problem, &self.inventory.device).into_iter();
-            let wanted = candidates.filter(|it| item.candidates.as_ref().is_none_or(|wanted| wanted.contains(it)));
-            jobs.extend(wanted.map(|candidate| Job { pack, problem, candidate, cancel }));
+            let roster = self.rosters.entry(pack.name().to_owned());
+            let roster = roster.or_insert_with(|| Roster::new(pack.op(), [pack.space()]));
+            let able = roster.runnable(problem, &self.inventory.device);
+            runnable += able.len();
+            let able = able.into_iter().map(|position| &roster.candidates()[position]);
+            let wanted = able.filter(|it| wanted.as_ref().is_none_or(|wanted| wanted.contains(it)));
+            jobs.extend(wanted.map(|candidate| Job { pack, problem, candidate: candidate.clone(), cancel }));
         }
         let rounds = memory::rounds(&jobs, &self.inventory.device, self.max_memory_bytes())?;
         let outcomes: Result<Vec<_>, _> = rounds.into_iter().map(|jobs| self.station.run(jobs, effort)).collect();
         match outcomes {
             Ok(outcomes) => {
                 let outcomes = outcomes.into_iter().flatten();
-                Ok(jobs.into_iter().zip(outcomes).map(|(job, outcome)| self.sample(job, outcome)).collect())
+                let mut samples = Vec::from_iter(jobs.into_iter().zip(outcomes).map(|(job, it)| self.sample(job, it)));
+                if wanted.is_some() {
+                    samples.iter_mut().for_each(|sample| sample.mark_chosen(runnable));
+                }
+                Ok(samples)
             }
             Err(Stop::Broken(error)) => Err(error),
             Err(Stop::Cancelled | Stop::Fault(_)) => Ok(Vec::new()),

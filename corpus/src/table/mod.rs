@@ -14,8 +14,8 @@ mod tests;
 pub use delimited::csv_text;
 pub use devices::read_devices;
 pub(crate) use measurements::MeasurementTable;
-pub use measurements::read_measurements;
-pub use shapes::{Query, QueryTable, read_problems, read_queries};
+pub use measurements::{read_measurements, scan_measurements};
+pub use shapes::{Query, QueryTable, read_counted_problems, read_problems, read_queries};
 
 use crate::InputError;
 use crate::parquet::ParquetFile;

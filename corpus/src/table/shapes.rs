@@ -40,6 +40,23 @@ pub fn read_problems(path: &Path, op: &Op) -> Result<Vec<Problem>, InputError> {
     Ok(problems)
 }
 
+/// The same, each with its `count`, as the selector's miss table has it: 1 where there is none.
+pub fn read_counted_problems(path: &Path, op: &Op) -> Result<Vec<(Problem, f64)>, InputError> {
+    let source = Source::read(path)?;
+    let (mut table, shape) = ShapeColumns::open(&source, op)?;
+    let counts = table.find("count")?.filter(|column| !shape.used().contains(column));
+    table.learn_notation(&Vec::from_iter(shape.numeric().into_iter().chain(counts)))?;
+    let mut problems = Vec::new();
+    table.read_some(|row| {
+        let count = row.number(counts)?.unwrap_or(1.0);
+        if !(0.0..=u64::MAX as f64).contains(&count) {
+            return Err(format!("`count` must be a number of requests, but is `{}`", row.text(counts)));
+        }
+        shape.problem(row).map(|problem| problems.push((problem, count)))
+    })?;
+    Ok(problems)
+}
+
 pub fn read_queries(path: &Path, op: &Op) -> Result<QueryTable, InputError> {
     let source = Source::read(path)?;
     let (mut table, shape) = ShapeColumns::open(&source, op)?;

@@ -55,6 +55,17 @@ impl<'a> Fit<&'a BinnedRows, Array1<f32>, linfa::Error> for Booster {
     type Object = Boosted;
 
     fn fit(&self, dataset: &DatasetBase<&'a BinnedRows, Array1<f32>>) -> Result<Boosted, linfa::Error> {
+        self.fit_revising(dataset, |_| {})
+    }
+}
+
+impl Booster {
+    /// For targets that are partly unknown: after each tree, `revise` may move them, by moving their residuals.
+    pub fn fit_revising(
+        &self,
+        dataset: &DatasetBase<&BinnedRows, Array1<f32>>,
+        mut revise: impl FnMut(&mut [f32]),
+    ) -> Result<Boosted, linfa::Error> {
         let (data, targets) = (dataset.records, &dataset.targets);
         let usable = (0..targets.len() as u32).filter(|row| !targets[*row as usize].is_nan());
         let (training, watched): (Vec<u32>, Vec<u32>) = usable.partition(|row| dataset.weight_for(*row as usize) > 0.0);
@@ -80,13 +91,12 @@ impl<'a> Fit<&'a BinnedRows, Array1<f32>, linfa::Error> for Booster {
             }
             let features = self.draw_features(data, &mut random);
             trees.push(grower.grow(&features, self.learning_rate * f64::from(limit), &mut residuals));
+            revise(&mut residuals);
             watched_loss.push(self.loss(&watched, &residuals));
         }
         Ok(Boosted { base, trees, features: data.columns.len(), watched_loss, gains: grower.gains })
     }
-}
 
-impl Booster {
     fn linear_beyond(&self, rows: &[u32], residuals: &[f32]) -> f32 {
         /// Finer than any timer, and keeps a perfect fit from dividing by zero.
         const LEAST: f64 = 1e-4;

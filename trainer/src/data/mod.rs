@@ -1,5 +1,6 @@
 //! From a stream of samples to tables that do not depend on the order in which the samples came.
 
+mod coverage;
 mod filter;
 mod interner;
 mod repeats;
@@ -9,10 +10,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kernelfleet_ops::{Catalog, Sample};
 
+pub(crate) use self::coverage::Coverage;
 pub use self::filter::Filter;
 pub(crate) use self::interner::Interner;
 use self::table::TableBuilder;
-pub(crate) use self::table::{Row, Table};
+pub(crate) use self::table::{Row, Table, TableContext};
 
 /// Samples, gathered in about 50 bytes each.
 pub struct Dataset {
@@ -41,6 +43,19 @@ impl Tables {
                 let op = &table.op.name;
                 format!("no date orders {op}'s revisions, so `{new}` replaces `{old}`; --current-revision chooses")
             })
+        })
+    }
+
+    /// Problems that cannot be scored, as they are no part of a sweep. Each counts once for each device and stack.
+    pub fn chosen_problems(&self) -> usize {
+        self.tables.iter().flat_map(Table::contests).filter(|rows| Coverage::of(rows) != Coverage::Audit).count()
+    }
+
+    /// Whether a file that holds out this share could be scored on the op.
+    pub fn has_audit(&self, op: &str, holdout: f64) -> bool {
+        self.tables.iter().filter(|table| table.op.name == op).any(|table| {
+            let mut audits = table.contests().filter(|rows| Coverage::of(rows) == Coverage::Audit);
+            audits.any(|rows| table.op.holds_out(&table.problem(&rows[0]), holdout))
         })
     }
 

@@ -14,6 +14,7 @@ pub(super) struct Repeat {
     pub status: Status,
     pub time_us: f64,
     pub measured_at_us: Option<i64>,
+    pub chosen_from: u32,
 }
 
 #[derive(Default)]
@@ -84,7 +85,10 @@ fn median_row(repeats: &[Repeat]) -> (Row, Option<f64>) {
     let scatter = standard_error(&logs).map(|error| error * libm::sqrt(logs.len() as f64));
     // One wrong answer condemns a candidate; a stray timeout does not.
     let failed = repeats.iter().any(|repeat| repeat.status == Status::Wrong) || 2 * times.len() < repeats.len();
-    (Row { variant, shape, context, candidate, time_us: median(times).filter(|_| !failed), outdated: false }, scatter)
+    let time_us = median(times).filter(|_| !failed);
+    let marks = || repeats.iter().map(|repeat| repeat.chosen_from);
+    let chosen_from = if marks().any(|mark| mark == 0) { 0 } else { marks().fold(0, u32::max) };
+    (Row { variant, shape, context, candidate, time_us, outdated: false, chosen_from }, scatter)
 }
 
 /// For each revision, a number that is greater for a later one: by its claim, and then by its name read as a version.
@@ -116,6 +120,7 @@ mod tests {
             status: Status::Ok,
             time_us,
             measured_at_us,
+            chosen_from: 0,
         };
         let reduced = reduce(samples.iter().map(repeat).collect(), &["v10".into(), "v9".into()], chosen);
         let rows = reduced.rows.iter().map(|row| (row.shape, row.time_us.unwrap(), row.outdated));

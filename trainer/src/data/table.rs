@@ -48,6 +48,8 @@ pub(crate) struct Row {
     pub time_us: Option<f64>,
     /// Measured only at a revision that has since been replaced, and scaled to the level of the current one.
     pub outdated: bool,
+    /// If it was picked out, how many candidates can run the problem. 0 if it was ever part of a sweep.
+    pub chosen_from: u32,
 }
 
 impl Table {
@@ -86,6 +88,9 @@ impl Table {
                 .iter()
                 .for_each(|key| digest.update(key.to_le_bytes()));
             digest.update(row.time_us.unwrap_or(-1.0).to_le_bytes());
+            if row.chosen_from > 0 {
+                digest.update(row.chosen_from.to_le_bytes());
+            }
         }
     }
 }
@@ -103,6 +108,7 @@ pub(super) struct TableBuilder {
 
 impl TableBuilder {
     pub fn add(&mut self, op: &Op, mut sample: Sample) {
+        let (chosen_from, measured_at_us) = (sample.chosen_from().unwrap_or(0), sample.measured_at_us);
         let labels = op.labels.iter().map(|label| sample.problem.labels.remove(label).unwrap_or_default()).collect();
         let key = [
             self.variants.number(labels),
@@ -116,7 +122,7 @@ impl TableBuilder {
             (failure, _) => (failure, 0.0),
         };
         let revision = self.revisions.number(sample.revision);
-        self.samples.push(Repeat { key, revision, status, time_us, measured_at_us: sample.measured_at_us });
+        self.samples.push(Repeat { key, revision, status, time_us, measured_at_us, chosen_from });
     }
 
     pub fn finish(self, op: &Op, catalog: &Catalog, current: &[String]) -> Table {

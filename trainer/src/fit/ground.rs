@@ -1,6 +1,7 @@
 //! What every head is fitted on.
 
 use std::collections::BTreeMap;
+use std::iter::repeat_n;
 
 use kernelfleet_selector::internal::{FeatureKind, OpModel, Placement, Work};
 use linfa::DatasetBase;
@@ -8,9 +9,10 @@ use linfa::traits::{Fit, Predict};
 use ndarray::Array1;
 
 use super::series::subject;
+use super::shortfall::Shortfalls;
 use super::validation::{set_aside, sweeps};
 use crate::booster::{BinnedRows, Boosted, Booster, Fitted, Rows};
-use crate::data::Table;
+use crate::data::{Coverage, Table};
 use crate::{TrainError, TrainOptions};
 
 pub struct Ground<'a> {
@@ -23,6 +25,8 @@ pub struct Ground<'a> {
     pub informative: Vec<usize>,
     /// For each shape that validates, its group.
     aside: Vec<Option<usize>>,
+    /// For each row, whether it may count in a reported figure.
+    pub audited: Vec<bool>,
 }
 
 /// A head, and the pilot that was fitted without the validation shapes to size it.
@@ -56,7 +60,8 @@ impl<'a> Ground<'a> {
             // On a grid, ratios let trees single out one sweep, and learn its noise.
             informative.retain(|feature| model.layout.features()[*feature].kind != FeatureKind::Ratio);
         }
-        Self { table, model, options, placed, data, informative, aside }
+        let audited = table.contests().flat_map(|rows| repeat_n(Coverage::of(rows) == Coverage::Audit, rows.len()));
+        Self { table, model, options, placed, data, informative, aside, audited: audited.collect() }
     }
 
     pub fn validation_group(&self, row: usize) -> Option<usize> {
@@ -65,8 +70,11 @@ impl<'a> Ground<'a> {
 
     /// A target of NaN leaves its row out.
     pub fn boost(&self, booster: &Booster, targets: &[f32], weights: Vec<f32>) -> Result<Boosted, TrainError> {
-        let dataset = DatasetBase::new(&self.data, Array1::from(targets.to_vec())).with_weights(Array1::from(weights));
-        Ok(booster.fit(&dataset)?)
+        Ok(booster.fit(&self.dataset(targets, weights))?)
+    }
+
+    fn dataset(&self, targets: &[f32], weights: Vec<f32>) -> DatasetBase<&BinnedRows, Array1<f32>> {
+        DatasetBase::new(&self.data, Array1::from(targets.to_vec())).with_weights(Array1::from(weights))
     }
 
     /// Fits a pilot and the head side by side. The head keeps at least `least_trees`.
@@ -78,6 +86,7 @@ impl<'a> Ground<'a> {
         targets: &[f32],
         weights: Vec<f32>,
         least_trees: usize,
+        shortfalls: &Shortfalls,
     ) -> Result<Piloted, TrainError> {
         let usable = || (0..targets.len()).filter(|row| !targets[*row].is_nan());
         let can_validate = usable().any(|row| self.validation_group(row).is_none());
@@ -85,8 +94,8 @@ impl<'a> Ground<'a> {
         let pilot_weights =
             (0..targets.len()).map(|row| if aside(row) { 0.0 } else { weights.get(row).copied().unwrap_or(1.0) });
         let pilot_weights = pilot_weights.collect();
-        let (pilot, full) =
-            rayon::join(|| self.boost(booster, targets, pilot_weights), || self.boost(booster, targets, weights));
+        let boost = |weights| booster.fit_revising(&self.dataset(targets, weights), shortfalls.reviser());
+        let (pilot, full) = rayon::join(|| boost(pilot_weights), || boost(weights));
         let (pilot, full) = (pilot?, full?);
         let trees = (2 * pilot.useful_trees()).max(least_trees);
         let positions: Vec<usize> = usable().filter(|row| aside(*row)).collect();

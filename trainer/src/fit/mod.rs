@@ -8,6 +8,7 @@ mod roofline;
 mod section;
 mod selection;
 mod series;
+mod shortfall;
 mod time;
 mod validation;
 pub(crate) mod winners;
@@ -16,6 +17,8 @@ use kernelfleet_ops::Catalog;
 use kernelfleet_selector::internal::{Evaluation, Heads, Measured, OpModel};
 
 use self::ground::Ground;
+pub(crate) use self::roofline::{Point, fit_to_specs};
+pub(crate) use self::section::describe;
 use crate::data::Table;
 use crate::{TrainError, TrainOptions};
 
@@ -27,7 +30,7 @@ pub(crate) fn fit_op(
 ) -> Result<(OpModel, usize), TrainError> {
     let mut model = OpModel::new(section::describe(table, catalog));
     let placed = series::fit_series(table, &mut model);
-    let winners = winners::find_winners(table, options.previous);
+    let mut winners = winners::find_winners(table, options.previous);
     let ground = Ground::new(table, model, placed, options);
     let (time, (selection, (portable, failure))) = rayon::join(
         || time::fit_time(&ground),
@@ -52,6 +55,7 @@ pub(crate) fn fit_op(
     };
     let selection = selection.map(|selection| selection.head);
     model.heads = Heads { time: time.head, spread: time.spread, selection, portable: portable?, failure: failure? };
+    winners.withdraw_beaten(table, &model);
     model.measured = Measured::new(table.op.dims.len(), winners.problems, options.compact);
     Ok((model, winners.kept))
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kernelfleet_selector::internal::{Forest, selection_score};
 
 use super::ground::Ground;
+use super::shortfall::Shortfalls;
 use crate::TrainError;
 use crate::booster::Booster;
 use crate::stats::mean;
@@ -43,10 +44,12 @@ pub fn fit_selection(ground: &Ground<'_>, slowdowns: &[f32]) -> Result<Option<Se
         seed: ground.options.seed,
     };
     // Rows near the best count for up to three times as much, as those are the ones that picks are made among.
-    let weights = slowdowns.iter().map(|slowdown| 1.0 / (1.0 + slowdown.clamp(0.0, 2.0))).collect();
-    let fitted = ground.boost_with_pilot(&booster, &targets, weights, LEAST_TREES)?;
+    let weights: Vec<f32> = slowdowns.iter().map(|slowdown| 1.0 / (1.0 + slowdown.clamp(0.0, 2.0))).collect();
+    let shortfalls = Shortfalls::new(ground.table, &targets, &weights);
+    let fitted = ground.boost_with_pilot(&booster, &targets, weights, LEAST_TREES, &shortfalls)?;
     let contest = |row: usize| ground.table.rows.get(row).map(|row| (row.variant, row.shape, row.context));
     let contests = fitted.validated.chunk_by(|a, b| contest(a.0) == contest(b.0));
+    let contests = contests.filter(|rows| ground.audited[rows[0].0]);
     let picks = contests.filter_map(|rows| rows.iter().min_by(|a, b| a.1.total_cmp(&b.1)));
     let quality = mean(picks.map(|(row, _)| f64::from(slowdowns[*row].max(0.0)))).map(|loss| libm::exp(-loss));
     Ok(Some(SelectionFit { head: fitted.head.0, quality, importance: fitted.importance }))

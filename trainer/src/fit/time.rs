@@ -6,6 +6,7 @@ use kernelfleet_selector::internal::Forest;
 
 use super::ground::Ground;
 use super::intervals::{size_intervals, wide_half_width};
+use super::shortfall::Shortfalls;
 use crate::TrainError;
 use crate::booster::Booster;
 use crate::data::Row;
@@ -58,7 +59,7 @@ pub fn fit_time(ground: &Ground<'_>) -> Result<TimeFit, TrainError> {
         robust_quantile: if timed.len() < SMALL_TABLE_ROWS { 0.98 } else { 0.9 },
         seed: ground.options.seed,
     };
-    let fitted = ground.boost_with_pilot(&booster, &targets, Vec::new(), 0)?;
+    let fitted = ground.boost_with_pilot(&booster, &targets, Vec::new(), 0, &Shortfalls::default())?;
     let misses: Vec<(usize, f64)> =
         fitted.validated.iter().map(|(row, guess)| (*row, f64::from(targets[*row]) - guess)).collect();
     let (spread, half_width) = if misses.is_empty() {
@@ -76,13 +77,14 @@ pub fn fit_time(ground: &Ground<'_>) -> Result<TimeFit, TrainError> {
             rows.iter().zip(ground.predict(&fitted.head, &rows)).map(|(row, guess)| f64::from(targets[*row]) - guess),
         )
     };
+    let audited: Vec<f64> = misses.iter().filter(|(row, _)| ground.audited[*row]).map(|(_, miss)| *miss).collect();
     Ok(TimeFit {
         offsets: members.iter().map(|rows| level(rows).unwrap_or(0.0)).collect(),
         head: Some(fitted.head.0),
         spread,
         half_width,
-        validation_rows: misses.len(),
-        mape: mape(&misses.iter().map(|(_, miss)| *miss).collect::<Vec<_>>()),
+        validation_rows: audited.len(),
+        mape: mape(&audited),
         importance: fitted.importance,
     })
 }

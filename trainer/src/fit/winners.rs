@@ -1,9 +1,9 @@
 //! Who won each measured problem, and by how much.
 
-use kernelfleet_selector::internal::{MeasuredProblem, Outcome, WeightFile, tie_margin};
+use kernelfleet_selector::internal::{MeasuredProblem, OpModel, Outcome, WeightFile, tie_margin};
 use rayon::prelude::*;
 
-use crate::data::{Row, Table};
+use crate::data::{Coverage, Row, Table};
 use crate::judged::Judged;
 
 /// In log time, for a previous pick that still ties: enough to outweigh the heads' own errors on nearby shapes.
@@ -11,10 +11,47 @@ const HEAD_START: f64 = 0.1;
 
 pub struct Winners {
     pub problems: Vec<MeasuredProblem>,
-    /// For each row, log(time / best time); NaN for a failure, or where there was no rival.
+    /// For each row, log(time / best measured time); NaN for a failure, or where there was no rival.
     pub slowdowns: Vec<f32>,
     /// Problems on which the previous pick stands although another candidate measured faster.
     pub kept: usize,
+}
+
+impl Winners {
+    /// Leaves the pick to the model where the timed candidates seem all to be losers. Their failures are still facts.
+    ///
+    /// `model` must hold no measured problems yet.
+    pub fn withdraw_beaten(&mut self, table: &Table, model: &OpModel) {
+        let partial = Vec::from_iter(table.contests().filter(|rows| Coverage::of(rows) == Coverage::Partial));
+        let beaten: Vec<_> =
+            partial.into_par_iter().filter(|rows| is_beaten(table, rows, model) == Some(true)).collect();
+        for row in beaten.into_iter().map(|rows| &rows[0]) {
+            let order = |it: &MeasuredProblem| {
+                let by_dims = it.dims.as_slice().partial_cmp(table.dims(row));
+                it.variant.cmp(&row.variant).then(by_dims.unwrap_or(std::cmp::Ordering::Equal))
+            };
+            if let Ok(found) = self.problems.binary_search_by(order) {
+                self.problems[found].outcomes.retain(|it| it.context != row.context || it.time_us.is_none());
+            }
+        }
+        self.problems.retain(|problem| !problem.outcomes.is_empty());
+    }
+}
+
+/// Whether the model picks an untimed candidate that is known to run, and even at its slowest beats the timed winner.
+fn is_beaten(table: &Table, rows: &[Row], model: &OpModel) -> Option<bool> {
+    let timed = rows.iter().filter_map(|row| Some((row.time_us?, row.candidate)));
+    let (measured_us, winner) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let Judged { setting, dims, .. } = Judged::new(model, table, &rows[0])?;
+    let pick = setting.rank_all(&dims).into_iter().next().filter(|pick| pick.standing.is_eligible())?.position;
+    let all_run = rows.iter().any(|row| row.chosen_from as usize >= table.candidates.len());
+    let is_known_to_run = all_run || !model.section.candidates[pick].kernels.is_empty();
+    if !is_known_to_run || rows.iter().any(|row| row.candidate as usize == pick) {
+        return Some(false);
+    }
+    let estimate = |candidate: u32| setting.estimate(&dims, model.contender_at(candidate));
+    // A problem that is slower than expected for every candidate is no evidence against the winner.
+    Some(estimate(pick as u32).high_us < measured_us.min(estimate(winner).time_us))
 }
 
 /// The previous file's pick stands wherever it is within the noise of the best.

@@ -60,7 +60,8 @@ pub(super) fn explore(pool: &[Entry], guesses: &[Vec<Guess>], most_cost: f64, ra
 pub(super) fn for_times(pool: &[Entry], guesses: &[Vec<Guess>], random: &mut fastrand::Rng) -> Vec<Bid> {
     let bid = |(place, (entry, guesses)): (usize, (&Entry, &Vec<Guess>))| {
         let doubt = libm::hypot(DOUBT_FACTOR * spread(&guesses[0].votes), LEAST_DOUBT);
-        Bid::new(entry.weight * luck(random) * doubt / price(&guesses[0]), place, &[&guesses[0]])
+        let all = Vec::from_iter(guesses.iter().take(EXPLORED_CANDIDATES));
+        Bid::new(entry.weight * luck(random) * doubt / price(&guesses[0]), place, &all)
     };
     pool.iter().zip(guesses).enumerate().map(bid).collect()
 }

@@ -15,7 +15,7 @@ pub(super) const MEMBERS: usize = 4;
 pub(super) enum Aim {
     /// Votes are the share of quality lost against the best candidate timed on the problem.
     Pick,
-    /// Problems have one candidate each, and votes are log(time / roofline).
+    /// Nearly every problem has one candidate, and votes are log(time / roofline).
     Time,
 }
 

@@ -12,6 +12,8 @@ use crate::stats::{median, thinned};
 
 /// Each takes a few microseconds to score.
 const POOL_ROWS: usize = 150_000;
+/// A larger round is still shown this many rows for each that it buys.
+const LEAST_CHOICE: usize = 5;
 /// How many of a huge space's candidates a problem is shown at least, as the pool is shared out.
 const LEAST_SHOWN: usize = 256;
 /// A candidate that came this close to a problem's best, in log time, is shown to every problem.
@@ -38,14 +40,14 @@ impl Entry {
 }
 
 /// Draws problems by their weight. It leaves those that the audit may take, unless users hit them more than most.
-pub(super) fn draw(ledger: &Ledger<'_>, random: &mut fastrand::Rng) -> Vec<Entry> {
-    let open = ledger.scene.open;
+pub(super) fn draw(ledger: &Ledger<'_>, round_rows: usize, random: &mut fastrand::Rng) -> Vec<Entry> {
+    let (open, most_rows) = (ledger.scene.open, POOL_ROWS.max(round_rows.saturating_mul(LEAST_CHOICE)));
     let usual = median(thinned(open, 1000).iter().map(|open| open.weight)).unwrap_or(0.0);
     let least = |open: &Open| if ledger.audit_rank(open.problem).is_some() { usual } else { 0.0 };
     let wanted = |place: &usize| open[*place].weight > least(&open[*place]);
     let mut order: Vec<_> = (0..open.len()).filter(wanted).map(|it| (open[it].weight * luck(random), it)).collect();
     order.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-    let (shown, proven) = (LEAST_SHOWN.max(POOL_ROWS / order.len().max(1)), proven(ledger));
+    let (shown, proven) = (LEAST_SHOWN.max(most_rows / order.len().max(1)), proven(ledger));
     let (mut pool, mut rows) = (Vec::new(), 0);
     for (_, place) in order {
         let (mut candidates, runnable) = ledger.untried(place);
@@ -61,7 +63,7 @@ pub(super) fn draw(ledger: &Ledger<'_>, random: &mut fastrand::Rng) -> Vec<Entry
         if !candidates.is_empty() {
             pool.push(Entry { open: place, weight: open[place].weight, runnable, is_begun, has_time, candidates });
         }
-        if rows >= POOL_ROWS {
+        if rows >= most_rows {
             break;
         }
     }

@@ -14,6 +14,8 @@ const ROUND_SHARE: f64 = 0.1;
 const OPENING_SHARE: f64 = 0.08;
 /// Of each later round. It finds what the model has wrongly written off.
 const EXPLORED_SHARE: f64 = 0.1;
+/// Where fewer of the problems have rivals, the weights are for predicting times.
+const CONTESTED_SHARE: f64 = 0.1;
 /// Times are only forecast, so the last of the budget is not worth further rounds.
 const TIME_LEFT_OVER: f64 = 0.01;
 /// While costs are little known, a round has at most this many measurements for each that is.
@@ -37,8 +39,10 @@ pub fn plan(history: &History, scene: &Scene<'_>, budget: Budget, seed: u64) -> 
     }
     let mut random = fastrand::Rng::with_seed(fastrand::Rng::with_seed(seed).u64(..) ^ history.trials.len() as u64);
     let ledger = Ledger::new(history, scene);
-    let mut pool = pool::draw(&ledger, &mut random);
-    let aim = if pool.iter().any(|entry| entry.runnable > 1) { Aim::Pick } else { Aim::Time };
+    let round_rows = if budget.cost == Cost::Rows { ROUND_SHARE * budget.total } else { 0.0 };
+    let mut pool = pool::draw(&ledger, round_rows as usize, &mut random);
+    let contested = pool.iter().filter(|entry| entry.runnable > 1).count();
+    let aim = if contested as f64 > CONTESTED_SHARE * pool.len() as f64 { Aim::Pick } else { Aim::Time };
     let forecast = Forecast::fit(&ledger, aim, budget.cost, random.u64(..))?;
     if budget.cost == Cost::Time && !forecast.knows_times_paid() {
         return Ok(probes(&ledger, &forecast, &pool));
