@@ -22,9 +22,10 @@ mod service;
 mod throttle;
 mod web;
 
-pub use campaign::{CampaignFile, CampaignFileError, MAX_PROBLEMS, count_problems};
+pub use campaign::{CampaignFile, CampaignFileError, MAX_PROBLEMS, count_problems, list_problems};
 pub use error::CoordinatorError;
 pub use names::{agent_state_name, campaign_state_name, describe_scope};
+pub use record::has_campaign;
 pub use runtime::dedicated_runtime;
 pub use security::{Security, TlsFiles};
 pub use server::Coordinator;

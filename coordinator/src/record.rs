@@ -1,5 +1,6 @@
 //! The corpus's logs of what operators asked for, and of what coordinators tell each other.
 
+use kernelfleet_corpus::{Corpus, CorpusError};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
@@ -29,6 +30,11 @@ struct Record<E> {
 /// Ids start at 1, since protobuf cannot tell 0 from absent.
 pub(crate) fn campaign_id(record_number: u64) -> u64 {
     record_number + 1
+}
+
+/// Whether the corpus's log reaches as far as this campaign.
+pub fn has_campaign(corpus: &Corpus, id: u64) -> Result<bool, CorpusError> {
+    Ok(!corpus.records(CAMPAIGNS, id.saturating_sub(1))?.is_empty())
 }
 
 pub(crate) trait Logged: Serialize + DeserializeOwned {

@@ -98,6 +98,10 @@ impl OperatorService for Service {
         self.answer(request, Fleet::plan_campaign).await
     }
 
+    async fn expect_work(&self, request: Request<v1::ExpectWorkRequest>) -> Reply<v1::ExpectWorkResponse> {
+        self.answer(request, Fleet::expect_work).await
+    }
+
     async fn list_campaigns(&self, request: Request<v1::ListCampaignsRequest>) -> Reply<v1::ListCampaignsResponse> {
         self.answer(request, Fleet::list_campaigns).await
     }

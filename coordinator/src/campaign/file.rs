@@ -110,6 +110,12 @@ impl CampaignFile {
         self.top.measure.iter().any(|table| table.shapes.is_some())
     }
 
+    /// For each measure, its shapes table, if it has one.
+    pub fn shapes_tables(&self) -> impl Iterator<Item = Option<PathBuf>> {
+        let folder = self.path.parent().unwrap_or(&self.path);
+        self.top.measure.iter().map(move |table| Some(folder.join(table.shapes.as_ref()?.get_ref())))
+    }
+
     pub fn targets_labels_or_stacks(&self) -> bool {
         !(self.top.node_labels.is_empty() && self.top.stacks.is_empty())
     }

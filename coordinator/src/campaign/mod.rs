@@ -8,7 +8,7 @@ mod spec;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
-use kernelfleet_ops::{Catalog, Op};
+use kernelfleet_ops::{Catalog, Op, Problem};
 use kernelfleet_proto::v1;
 
 pub use file::{CampaignFile, CampaignFileError};
@@ -49,6 +49,14 @@ pub(crate) struct Measure {
 /// Checks a campaign as a coordinator of an empty corpus would, and counts its distinct problems.
 pub fn count_problems(campaign: v1::Campaign) -> Result<usize, String> {
     Ok(Campaign::check(CampaignSpec::resolve(campaign, &Catalog::default())?)?.problems())
+}
+
+/// The op and the distinct problems of each measure, as a coordinator with this catalog would find them.
+pub fn list_problems(campaign: v1::Campaign, catalog: &Catalog) -> Result<Vec<(Op, Vec<Problem>)>, String> {
+    let problems =
+        |measure: &Measure| (0..measure.len()).filter_map(|rank| Some(measure.task(rank)?.problem)).collect();
+    let campaign = Campaign::check(CampaignSpec::resolve(campaign, catalog)?)?;
+    Ok(campaign.measures.iter().map(|measure| (measure.op.clone(), problems(measure))).collect())
 }
 
 /// Whether each part of `wanted` is in one of `stacks`, whole or up to a dot: `driver=570` finds `driver=570.86`.

@@ -1,6 +1,7 @@
 //! The calls of operators.
 
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 use kernelfleet_ops::builtin;
 use kernelfleet_proto::{message, v1};
@@ -27,6 +28,13 @@ impl Fleet {
         let campaign = check_campaign(spec, &catalog).map_err(Invalid)?;
         let draft = self.scheduler().draft(campaign);
         Ok(message!(v1::PlanCampaignResponse { plan: Some(draft.finish(&catalog)) }))
+    }
+
+    pub fn expect_work(&self, request: v1::ExpectWorkRequest) -> Result<v1::ExpectWorkResponse> {
+        let catalog = self.read_catalog()?;
+        let spec = CampaignSpec::resolve(request.campaign.unwrap_or_default(), &catalog).map_err(Invalid)?;
+        let campaign = check_campaign(spec, &catalog).map_err(Invalid)?;
+        Ok(self.scheduler().expect(campaign, Duration::from_secs(request.hold_s.into()), Instant::now()))
     }
 
     pub fn cancel(&self, campaign_id: u64) -> Result<()> {

@@ -99,6 +99,10 @@ impl Scheduler {
                 return Ok(Offer::Ready(Box::new(message!(v1::LeaseWorkResponse { item: Some(item) }))));
             }
         }
+        if let Some(name) = self.expected.by(&connected.agent, now).filter(|_| done) {
+            done = false;
+            notes.push(format!("campaign `{name}` is planning its next round"));
+        }
         notes.dedup();
         let pause = pause.cloned().map(Into::into);
         Ok(Offer::Ready(Box::new(message!(v1::LeaseWorkResponse { done, notes, pause }))))

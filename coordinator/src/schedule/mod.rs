@@ -3,6 +3,7 @@
 mod agent;
 mod census;
 mod controls;
+mod expected;
 mod lease;
 mod leases;
 mod ledger;
@@ -24,6 +25,7 @@ use kernelfleet_corpus::WorkDone;
 
 pub(crate) use agent::{Agent, Pack};
 pub(crate) use controls::{Control, Pause, Quarantined, Scope};
+use expected::Expected;
 pub(crate) use lease::{Offer, TrackId};
 use ledger::Ledger;
 use roster::Connected;
@@ -42,6 +44,7 @@ pub(crate) struct Scheduler {
     campaigns: BTreeMap<u64, Submitted>,
     agents: HashMap<String, Connected>,
     pauses: Vec<Pause>,
+    expected: Expected,
     strikes: HashMap<WorkId, Vec<Strike>>,
     /// In quarantine here, and not yet in the corpus's log.
     unrecorded: Vec<Quarantined>,

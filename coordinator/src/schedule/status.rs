@@ -15,8 +15,8 @@ use super::{Pause, Scheduler, Submitted, Tracks};
 use crate::campaign::Campaign;
 
 /// Enough to show what is wrong without filling a screen.
-const MAX_NOTES: usize = 10;
-const MAX_NOTE_CHARS: usize = 600;
+pub(super) const MAX_NOTES: usize = 10;
+pub(super) const MAX_NOTE_CHARS: usize = 600;
 
 /// Of one measure in one lane.
 #[derive(Default)]
@@ -222,7 +222,7 @@ impl Survey<'_> {
 }
 
 /// Resting is not one: it ends by itself, and soon.
-fn hold_up(connected: &Connected, pauses: &[Pause]) -> Option<String> {
+pub(super) fn hold_up(connected: &Connected, pauses: &[Pause]) -> Option<String> {
     covering(pauses, &connected.agent).map(ToString::to_string).or_else(|| match connected.activity.state() {
         AgentState::Yielding => Some("GPUs are busy with other processes, or a command fails".to_owned()),
         AgentState::SpoolFull => Some("spools are full".to_owned()),

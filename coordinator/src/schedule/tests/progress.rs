@@ -158,3 +158,21 @@ fn a_dry_run_counts_and_leaves_no_trace() {
     assert_eq!(plan.candidates, Some(1 + 2 + 2));
     assert_eq!((fleet.lease("a"), fleet.scheduler.statuses().len()), (Err(true), 1));
 }
+
+#[test]
+fn agents_that_fit_expected_work_are_not_done_until_the_hold_ends() {
+    let mut fleet = Fleet::new("devices = ['none']");
+    [("a", "gpu"), ("b", "gpu"), ("c", "other")].iter().for_each(|(unit, device)| fleet.join(unit, device, "s", &[]));
+    let expect = |fleet: &mut Fleet, seconds| {
+        let next = super::campaign("devices = ['gpu']", "m = 1, n = 1, k = 1").unwrap();
+        fleet.scheduler.expect(next, std::time::Duration::from_secs(seconds), fleet.now)
+    };
+    let found = expect(&mut fleet, 10);
+    assert_eq!(Vec::from_iter(found.targets.iter().map(|it| (&*it.device, &*it.packs[0].stack))), [("gpu", "s")]);
+    assert_eq!(found.notes, ["`other` is not among the campaign's devices"]);
+    assert_eq!((fleet.lease("a"), fleet.lease("c")), (Err(false), Err(true)));
+    fleet.wait(std::time::Duration::from_secs(10));
+    assert_eq!(fleet.lease("a"), Err(true));
+    [10, 0].into_iter().for_each(|seconds| drop(expect(&mut fleet, seconds)));
+    assert_eq!(fleet.lease("a"), Err(true));
+}
