@@ -2,6 +2,7 @@
 
 mod commands;
 mod failure;
+mod guided;
 mod hardware;
 mod inputs;
 mod operator;

@@ -11,7 +11,7 @@ use crate::failure::{Failure, Outcome};
 /// Room for the status of tens of thousands of agents.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
-type Client = OperatorServiceClient<Channel>;
+pub type Client = OperatorServiceClient<Channel>;
 
 pub struct Operator {
     client: Client,

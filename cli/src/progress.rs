@@ -20,7 +20,7 @@ pub struct Progress {
     /// How many problems there are to measure.
     due: u64,
     started: Instant,
-    next_line: Instant,
+    next_line: Option<Instant>,
     problems: u64,
     samples: usize,
     failures: usize,
@@ -35,7 +35,17 @@ impl Progress {
         });
         bar.iter().for_each(|bar| bar.enable_steady_tick(TICK_INTERVAL));
         let started = Instant::now();
-        Self { bar, budget, due, started, next_line: started, problems: 0, samples: 0, failures: 0 }
+        Self { bar, budget, due, started, next_line: Some(started), problems: 0, samples: 0, failures: 0 }
+    }
+
+    /// For a loop that says by itself how far it is, and may measure a problem more than once.
+    pub fn in_rounds(budget: Duration) -> Self {
+        let started = Instant::now();
+        Self { bar: None, budget, due: 0, started, next_line: None, problems: 0, samples: 0, failures: 0 }
+    }
+
+    pub fn expect(&mut self, due: u64) {
+        self.due = due;
     }
 
     pub fn record(&mut self, samples: &[Sample]) {
@@ -48,8 +58,8 @@ impl Progress {
                 self.started.elapsed().div_duration_f64(self.budget).max(self.problems as f64 / self.due as f64);
             bar.set_position((share.min(1.0) * BAR_STEPS as f64) as u64);
             bar.set_message(self.counts());
-        } else if !samples.is_empty() && Instant::now() >= self.next_line {
-            self.next_line = Instant::now() + LINE_INTERVAL;
+        } else if !samples.is_empty() && self.next_line.is_some_and(|next| Instant::now() >= next) {
+            self.next_line = Some(Instant::now() + LINE_INTERVAL);
             note(format!("so far: {} after {} s", self.counts(), self.started.elapsed().as_secs()));
         }
     }
@@ -60,8 +70,16 @@ impl Progress {
     }
 
     fn counts(&self) -> String {
-        let count = |number: u64, noun| format!("{number} {noun}{}", if number == 1 { "" } else { "s" });
         let failures = if self.failures > 0 { format!(", {} failed", self.failures) } else { String::new() };
-        format!("{} ({}{failures})", count(self.problems, "problem"), count(self.samples as u64, "sample"))
+        let (problems, samples) = (count(self.problems as usize, "problem"), count(self.samples, "sample"));
+        if self.next_line.is_none() {
+            format!("{samples}{failures}")
+        } else {
+            format!("{problems} ({samples}{failures})")
+        }
     }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

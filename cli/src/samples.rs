@@ -92,3 +92,8 @@ pub fn describe_left_out(tables: &Tables) -> Option<String> {
     let total: usize = tables.left_out.values().sum();
     (total > 0).then(|| format!("left out {total} samples ({})", reasons.join(", ")))
 }
+
+pub fn describe_chosen(problems: usize) -> Option<String> {
+    let why = "Only audit problems are scored; problems that were picked out or only partly measured";
+    (problems > 0).then(|| format!("{why}: {problems}."))
+}

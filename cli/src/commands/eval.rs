@@ -5,7 +5,7 @@ use kernelfleet_trainer::{Contest, Problems, Summary, evaluate, summarise};
 
 use crate::failure::{Failure, Outcome};
 use crate::output::{TextTable, note, optional, print_json};
-use crate::samples::SampleArgs;
+use crate::samples::{SampleArgs, describe_chosen};
 use crate::weight_file::load_weights;
 
 pub const SUMMARY_COLUMNS: [&str; 8] =
@@ -37,6 +37,8 @@ pub struct Scored {
     pub contests: Vec<Contest>,
     /// Whether the file saw none of these problems. If not, the figures flatter it.
     pub unseen: bool,
+    /// How many problems could not be scored, as they were no part of a sweep.
+    pub chosen: usize,
 }
 
 impl ScoredArgs {
@@ -46,13 +48,22 @@ impl ScoredArgs {
         let contests = if self.all { Vec::new() } else { evaluate(&file, &tables, Problems::Unseen) };
         let unseen = !contests.is_empty();
         let contests = if unseen { contests } else { evaluate(&file, &tables, Problems::All) };
+        let chosen = tables.chosen_problems();
+        if contests.is_empty() && chosen > 0 {
+            return Err(Failure::bad_input(format!(
+                "nothing can be scored: {chosen} problems were picked out or only partly measured, and the corpus has \
+                 no audit problem for any op of {}; sweep a few with `campaign submit` or `run`",
+                self.weights.display()
+            )));
+        }
         if contests.is_empty() {
             return Err(Failure::bad_input(format!("the corpus has no time for any op of {}", self.weights.display())));
         }
         if !unseen {
             note("warning: these figures include problems that the file holds; train with --holdout for honest ones");
         }
-        Ok(Scored { file, contests, unseen })
+        describe_chosen(chosen).into_iter().for_each(note);
+        Ok(Scored { file, contests, unseen, chosen })
     }
 }
 
@@ -60,13 +71,14 @@ impl Args {
     pub fn run(self) -> Outcome {
         let summaries = summarise(&self.scored.score()?.contests);
         summaries.iter().filter_map(Summary::caveat).for_each(|caveat| note(format!("warning: {caveat}")));
-        if self.json {
-            return Ok(print_json(&summaries)?);
-        }
-        let mut table = TextTable::new(&SUMMARY_COLUMNS);
-        summaries.iter().for_each(|summary| table.row(summary_cells(summary)));
-        Ok(table.print()?)
+        Ok(if self.json { print_json(&summaries) } else { print_summaries(&summaries) }?)
     }
+}
+
+pub fn print_summaries(summaries: &[Summary]) -> std::io::Result<()> {
+    let mut table = TextTable::new(&SUMMARY_COLUMNS);
+    summaries.iter().for_each(|summary| table.row(summary_cells(summary)));
+    table.print()
 }
 
 pub fn summary_cells(summary: &Summary) -> [String; SUMMARY_COLUMNS.len()] {

@@ -6,7 +6,7 @@ use kernelfleet_trainer::{GateReport, GateResult, GateRules, gate};
 use super::eval::{SUMMARY_COLUMNS, summary_cells};
 use crate::failure::{Failure, Outcome};
 use crate::output::{TextTable, note, optional, print_json};
-use crate::samples::SampleArgs;
+use crate::samples::{SampleArgs, describe_chosen};
 use crate::weight_file::{check_destination, load_weights, replace_file};
 
 #[derive(clap::Args)]
@@ -41,7 +41,9 @@ impl Args {
         self.summary.as_deref().map(check_destination).transpose()?;
         let (file, baseline) = (load_weights(&self.weights)?, self.baseline.as_deref().map(load_weights).transpose()?);
         let rules = GateRules { baseline: baseline.as_ref(), min_quality: self.min_quality, max_mape: self.max_mape };
-        let report = gate(&file, &self.samples.read(0.0)?, &rules);
+        let tables = self.samples.read(0.0)?;
+        let report = gate(&file, &tables, &rules);
+        describe_chosen(tables.chosen_problems()).into_iter().for_each(note);
         let rows = table_rows(&report, baseline.is_some());
         if let Some(path) = &self.summary {
             replace_file(path, markdown(&report, &rows).as_bytes())?;

@@ -13,6 +13,7 @@ mod gate;
 mod import;
 mod pack;
 mod predict;
+mod replay;
 mod report;
 mod run;
 mod select;
@@ -40,6 +41,8 @@ pub enum Command {
     Corpus(corpus::Args),
     /// Fit models to a corpus and write a weight file
     Train(train::Args),
+    /// Try guided collection on a recorded table, and store the rows that it asks for
+    Replay(replay::Args),
     /// Pick the kernel for one problem
     Select(select::Args),
     /// Predict the time of each row of a table
@@ -76,6 +79,7 @@ impl Command {
             Self::Import(args) => args.run(),
             Self::Corpus(args) => args.run(),
             Self::Train(args) => args.run(),
+            Self::Replay(args) => args.run(),
             Self::Select(args) => args.run(),
             Self::Predict(args) => args.run(),
             Self::Calibrate(args) => args.run(),

@@ -61,5 +61,6 @@ fn work_item(problem: Problem, wanted: &[String], bench: &Bench) -> Outcome<Work
         let (problem, wanted, kernels) = (&item.problem, wanted.join("` or `"), kernels.join(", "));
         return Err(Failure::bad_input(format!("{problem}: no candidate with `{wanted}` can run it, only {kernels}")));
     }
-    Ok(WorkItem { candidates: Some(able.into_iter().filter(is_wanted).collect()), ..item })
+    let is_sweep = able.iter().all(is_wanted);
+    Ok(WorkItem { candidates: (!is_sweep).then(|| able.into_iter().filter(is_wanted).collect()), ..item })
 }

@@ -69,7 +69,11 @@ impl<'m> Survey<'m> {
     ) -> Result<Vec<Sample>, BenchError> {
         let (Some(item), started) = (self.due.pop_front(), Instant::now()) else { return Ok(Vec::new()) };
         let mut measured = bench.measure(&item, cancel)?;
-        measured.iter_mut().for_each(|sample| sample.flags.retain(|flag| !allowed_flags.contains(flag)));
+        for sample in &mut measured {
+            sample.flags.retain(|flag| !allowed_flags.contains(flag));
+            // These are all the candidates that the file can pick.
+            sample.extra.remove(Sample::CHOSEN_FROM);
+        }
         self.spent += started.elapsed();
         let kept = if self.takes_fastest { Vec::from_iter(fastest(&measured)) } else { measured.clone() };
         let has_time = kept.iter().any(|sample| sample.status == Status::Ok && sample.flags.is_empty());

@@ -1,3 +1,4 @@
+mod refine;
 mod show;
 mod submit;
 mod watch;
@@ -21,6 +22,8 @@ pub struct Args {
 enum Action {
     /// Give a campaign file to a coordinator, or count its work
     Submit(submit::Args),
+    /// Measure only what the model needs of a campaign, in rounds, and train; the same command resumes
+    Refine(Box<refine::Args>),
     /// Show each campaign's progress
     List {
         #[command(flatten)]
@@ -48,6 +51,7 @@ impl Args {
         let connect = |connection: Connection| Operator::new(connection.open().or_bad_input()?);
         match self.action {
             Action::Submit(args) => args.run(),
+            Action::Refine(args) => args.run(),
             Action::List { connection, json } => list(&connect(connection)?, json),
             Action::Watch(Chosen { id, connection }) => watch::watch(&connect(connection)?, id, false),
             Action::Cancel(Chosen { id, connection }) => cancel(&connect(connection)?, id),

@@ -10,6 +10,7 @@ use super::budget::{Budget, MAX_OPS, omission};
 use super::facet::{facets, largest};
 use super::{accuracy, importance, misses, roofline, summary, text, winners};
 use crate::commands::eval::Scored;
+use crate::samples::describe_chosen;
 
 /// Holds the browser to what the page promises: no script and no request.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
@@ -40,6 +41,7 @@ pub fn page(scored: &Scored) -> Markup {
             body {
                 h1 { "kernelfleet report" }
                 (evidence(scored))
+                @if let Some(chosen) = describe_chosen(scored.chosen) { p.aside { (chosen) } }
                 (summary::by_op(&overview))
                 (omission(shown.len(), ops.len(), "ops"))
                 @if !unscored.is_empty() {

@@ -13,7 +13,7 @@ use crate::samples::read_tables;
 use crate::weight_file::load_weights;
 
 /// More than `train` suggests, so that even a short run has enough shapes to be judged on.
-const HOLDOUT: f64 = 0.2;
+pub const HOLDOUT: f64 = 0.2;
 
 pub struct Assessment<'a> {
     pub corpus: &'a Corpus,
@@ -35,8 +35,8 @@ impl Assessment<'_> {
             return Err(self.nothing_usable(&tables));
         }
         let mut holdout = HOLDOUT;
-        if !training_here.has_times() {
-            // So few shapes were measured that all of them fell into the held-out share.
+        if !training_here.has_times() || (tables.chosen_problems() > 0 && !tables.has_audit(self.op, HOLDOUT)) {
+            // So few shapes were measured that all of them fell into the held-out share, or none of those was swept.
             ([training], holdout) = (read_tables(self.corpus, [all])?, 0.0);
         }
         train_and_save(&training, &TrainOptions::default(), self.weights)?;
@@ -52,6 +52,9 @@ impl Assessment<'_> {
         }
         match summary {
             Some(summary) => print_summary(&summary)?,
+            None if tables.chosen_problems() > 0 => {
+                print_line("No shape was swept and kept out of training, so the picks are unjudged.")?;
+            }
             None => print_line("Too few shapes were measured to keep any out of training, so the picks are unjudged.")?,
         }
         if let Some(next) = next {

@@ -1,6 +1,7 @@
 //! The whole chain on one machine: measure, store, train, assess.
 
 mod assess;
+mod guided;
 mod local_fleet;
 mod plan;
 
@@ -10,18 +11,23 @@ use std::time::Duration;
 use anyhow::anyhow;
 use kernelfleet_agent::{Spool, Stop};
 use kernelfleet_corpus::Corpus;
+use kernelfleet_proto::v1;
 use tokio::runtime::Runtime;
 
 use super::campaign::describe;
 use crate::failure::{Failure, Outcome};
+use crate::guided::{Goal, Refinery, StopArgs};
 use crate::hardware::{HardwareArgs, agent_failure, start_bench};
 use crate::inputs::{OrCorpusFailure, parse_budget};
 use crate::output::{note, shell_word};
-use assess::Assessment;
+use crate::progress::Progress;
+use assess::{Assessment, HOLDOUT};
+use guided::GuidedRun;
 use local_fleet::LocalFleet;
 use plan::Plan;
 
 #[derive(clap::Args)]
+#[command(mut_arg("min_gain", |arg| arg.requires("guided")))]
 pub struct Args {
     #[command(flatten)]
     hardware: HardwareArgs,
@@ -37,6 +43,11 @@ pub struct Args {
     /// A table of problems to measure, in order, instead of the packs' own
     #[arg(long, value_name = "TABLE")]
     shapes: Option<PathBuf>,
+    /// Let the model choose, in rounds, which problems and candidates to time; it weighs --shapes by any `count` column
+    #[arg(long)]
+    guided: bool,
+    #[command(flatten)]
+    stop: StopArgs,
     /// Also train on samples that carry this flag, such as `shared`; flagged samples are otherwise left out
     #[arg(long = "allow-flag", value_name = "FLAG")]
     allowed_flags: Vec<String>,
@@ -64,8 +75,17 @@ impl Args {
             corpus.register_op(op).or_corpus_failure()?;
         }
         note(format!("measuring {} on {device} for up to {}", plan.op.name, humantime::format_duration(self.budget)));
-        let fleet = LocalFleet { runtime: &runtime, corpus: &corpus, bench: &mut bench, spool: &mut spool };
-        let status = fleet.measure(plan.campaign(&device), self.budget, &interrupt)?;
+        let mut fleet = LocalFleet::start(&runtime, &corpus, &mut bench, &mut spool, &interrupt)?;
+        let swept = match self.guided {
+            true => self.refine(&plan, &corpus, &mut fleet).map(|()| None),
+            false => {
+                let mut progress = Progress::start(self.budget, u64::MAX);
+                let status = fleet.measure(plan.campaign(&device), self.budget, &mut progress);
+                progress.finish();
+                status.map(Some)
+            }
+        };
+        drop(fleet);
         drop(bench);
 
         let interrupted = format!(
@@ -74,21 +94,16 @@ impl Args {
             shell_word(&store),
             shell_word(&weights.display().to_string())
         );
-        match (status.measured, status.skipped) {
-            _ if spool.waiting() > 0 => {
+        match swept {
+            Ok(_) if spool.waiting() > 0 => {
                 let spool = spool.folder().display();
                 return Err(anyhow!("not every sample reached {store}; the next run takes them from {spool}").into());
             }
-            (0, _) if interrupt.is_requested() => return Err(anyhow!("interrupted before any problem was done").into()),
-            _ if interrupt.is_requested() => return Err(anyhow!(interrupted).into()),
-            (0, 0) => return Err(anyhow!("no problem was finished in time; give a larger --budget").into()),
-            (0, _) => return Err(Failure::bad_input(describe(&status))),
-            (_, 0) => {}
-            _ => note(format!("warning: {}", describe(&status))),
-        }
-        if self.shapes.is_some() && status.measured + status.skipped < status.total {
-            let (done, total) = (status.measured + status.skipped, status.total);
-            note(format!("warning: the budget ended after {done} of {total} shapes; run again to measure the rest"));
+            Ok(Some(status)) if status.measured == 0 && interrupt.is_requested() => {
+                return Err(anyhow!("interrupted before any problem was done").into());
+            }
+            Ok(_) | Err(Failure::BadInput(_)) if interrupt.is_requested() => return Err(anyhow!(interrupted).into()),
+            swept => swept?.iter().try_for_each(|status| self.check_sweep(status))?,
         }
         // Training cannot be asked to stop, and has nothing to lose: it replaces the weights in one step.
         let token = interrupt.token();
@@ -101,5 +116,36 @@ impl Args {
         let device = catalog.device(&device).map_or(&device, |known| &known.name);
         let (op, allowed_flags) = (&plan.op.name, &self.allowed_flags);
         Assessment { corpus: &corpus, weights: &weights, op, device, allowed_flags, json: self.json }.train_and_print()
+    }
+
+    fn check_sweep(&self, status: &v1::CampaignStatus) -> Outcome {
+        match (status.measured, status.skipped) {
+            (0, 0) => return Err(anyhow!("no problem was finished in time; give a larger --budget").into()),
+            (0, _) => return Err(Failure::bad_input(describe(status))),
+            (_, 0) => {}
+            _ => note(format!("warning: {}", describe(status))),
+        }
+        if self.shapes.is_some() && status.measured + status.skipped < status.total {
+            let (done, total) = (status.measured + status.skipped, status.total);
+            note(format!("warning: the budget ended after {done} of {total} shapes; run again to measure the rest"));
+        }
+        Ok(())
+    }
+
+    fn refine(&self, plan: &Plan, corpus: &Corpus, fleet: &mut LocalFleet<'_>) -> Outcome {
+        // The agent would do so too, but the first round is planned before it starts.
+        let device = &fleet.bench.inventory().device;
+        corpus.register_reported_device(device).or_corpus_failure()?;
+        let mut goal = Goal::new(plan.campaign(&device.name));
+        goal.add(&plan.op, &[], &plan.problems, self.shapes.as_deref())?;
+        let (stop, allowed_flags) = (&self.stop, &self.allowed_flags);
+        let mut run = GuidedRun::start(fleet, &plan.op.name, self.budget);
+        let refined = Refinery { goal: &goal, corpus, holdout: HOLDOUT, stop, seed: 0, allowed_flags }.run(&mut run);
+        run.progress.finish();
+        let stopped = refined?.stopped;
+        if !fleet.interrupt.is_requested() {
+            note(format!("stopped: {}", stopped.describe()));
+        }
+        Ok(())
     }
 }

@@ -24,7 +24,7 @@ pub struct Plan {
     pub op: Op,
     /// As an op file given to `--op` defines it, perhaps with other formulas.
     pub own_definition: Option<Op>,
-    problems: Vec<Problem>,
+    pub problems: Vec<Problem>,
 }
 
 impl Plan {
