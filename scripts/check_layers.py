@@ -15,6 +15,7 @@ CUDA = ("cudarc", "cust", "nvml")
 NEVER_DEPENDS_ON: dict[str, tuple[str, ...]] = {
     "ops": ("kernelfleet",),
     "selector": ("tokio", "polars", "linfa", *CUDA),
+    "advisor": ("tokio", "polars", "linfa", *CUDA),
     "kernels": ("tokio", "polars", "linfa"),
     "proto": (),
     "agent": ("polars", "linfa"),

@@ -1,5 +1,6 @@
 //! The `kernelfleet` binary: arguments, printing, and the loops that join the stages.
 
+mod advice;
 mod commands;
 mod failure;
 mod guided;
@@ -8,6 +9,7 @@ mod inputs;
 mod operator;
 mod output;
 mod progress;
+mod requests;
 mod samples;
 mod weight_file;
 

@@ -35,9 +35,7 @@ impl Selector {
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, LoadError> {
-        let mut file = WeightFile::from_bytes(bytes)?;
-        file.ops.iter_mut().for_each(OpModel::freeze);
-        Ok(Self { file: Arc::new(file) })
+        WeightFile::from_bytes(bytes).map(Self::from_file)
     }
 
     /// Ranks the candidates that can run the problem.
@@ -55,6 +53,17 @@ impl Selector {
     /// Every candidate of an op.
     pub fn kernels(&self, op: &str) -> Result<impl ExactSizeIterator<Item = Kernel<'_>> + use<'_>, SelectError> {
         self.file.op(op).map(kernels)
+    }
+
+    #[doc(hidden)]
+    pub fn from_file(mut file: WeightFile) -> Self {
+        file.ops.iter_mut().for_each(OpModel::freeze);
+        Self { file: Arc::new(file) }
+    }
+
+    #[doc(hidden)]
+    pub fn file(&self) -> &WeightFile {
+        &self.file
     }
 
     #[doc(hidden)]

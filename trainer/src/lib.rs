@@ -13,8 +13,11 @@ mod gain;
 mod gate;
 mod judged;
 pub mod plan;
+mod patterns;
+mod runtime;
 mod stats;
 mod train;
+mod trueno;
 
 pub use calibrate::{CalibrateError, Calibrated, calibrate};
 pub use data::{Dataset, Filter, Tables};
@@ -23,4 +26,8 @@ pub use evaluate::{Contest, Entry, Problems, Summary, by_op_and_device, evaluate
 pub use fleet::{Comparison, Ratio, Readings, StackError, UnitReport, compare_stacks, judge_units};
 pub use gain::has_levelled_off;
 pub use gate::{GateReport, GateResult, GateRules, gate};
+pub use patterns::PatternFinder;
+pub use runtime::{RuntimeError, TimedRequest, fit_runtime};
+pub use stats::median;
 pub use train::{TrainError, TrainOptions, Trained, train};
+pub use trueno::{LinearLoss, TRUENO_MAX_BATCH, TruenoError, TruenoExport, TruenoScope, export_trueno};

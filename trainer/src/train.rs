@@ -58,7 +58,7 @@ pub fn train(tables: &Tables, options: &TrainOptions<'_>) -> Result<Trained, Tra
         credit: options.credit.clone(),
     };
     Ok(Trained {
-        file: WeightFile { checksum: String::new(), provenance, ops },
+        file: WeightFile { checksum: String::new(), provenance, ops, runtimes: [].into() },
         skipped_ops: skipped.iter().map(|table| table.op.name.clone()).collect(),
         kept_picks: kept.iter().sum(),
     })

@@ -7,6 +7,7 @@ mod campaign;
 mod coordinator;
 mod corpus;
 mod doctor;
+mod estimate;
 mod eval;
 mod fleet;
 mod gate;
@@ -14,12 +15,15 @@ mod import;
 mod pack;
 mod predict;
 mod replay;
+mod recommend;
 mod report;
 mod run;
+mod runtime;
 mod select;
 mod train;
 mod weights;
 mod worker;
+mod workload;
 
 use crate::failure::Outcome;
 
@@ -49,6 +53,14 @@ pub enum Command {
     Predict(predict::Args),
     /// Adapt a weight file to a device from a few measurements
     Calibrate(calibrate::Args),
+    /// Estimate a language model's speed and memory on a device
+    Estimate(estimate::Args),
+    /// Search models, devices, precisions, batches and contexts for a target; exits 3 if nothing fits
+    Recommend(recommend::Args),
+    /// Fit a serving runtime's overheads to timed requests, or list those in a file
+    Runtime(runtime::Args),
+    /// Find the patterns in a trace of launches, what bounds each, and what to measure
+    Workload(workload::Args),
     /// Score a weight file against a corpus
     Eval(eval::Args),
     /// Decide whether a weight file may ship; exits 3 if not
@@ -83,6 +95,10 @@ impl Command {
             Self::Select(args) => args.run(),
             Self::Predict(args) => args.run(),
             Self::Calibrate(args) => args.run(),
+            Self::Estimate(args) => args.run(),
+            Self::Recommend(args) => args.run(),
+            Self::Runtime(args) => args.run(),
+            Self::Workload(args) => args.run(),
             Self::Eval(args) => args.run(),
             Self::Gate(args) => args.run(),
             Self::Report(args) => args.run(),

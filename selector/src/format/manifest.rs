@@ -18,6 +18,9 @@ pub struct Manifest {
     pub requires: Vec<String>,
     pub provenance: Provenance,
     pub ops: Vec<OpSection>,
+    /// By name. Only the advisor reads these, so no change to them can stop a selector from loading the file.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub runtimes: BTreeMap<String, serde_json::Value>,
 }
 
 /// Where the file came from. Nothing here affects a prediction.

@@ -36,6 +36,7 @@ pub struct WeightFile {
     pub checksum: String,
     pub provenance: Provenance,
     pub ops: Vec<OpModel>,
+    pub runtimes: BTreeMap<String, serde_json::Value>,
 }
 
 impl WeightFile {
@@ -53,6 +54,7 @@ impl WeightFile {
             requires: READER_FEATURES.map(str::to_owned).to_vec(),
             provenance: self.provenance.clone(),
             ops: self.ops.iter().map(|model| model.section.clone()).collect(),
+            runtimes: self.runtimes.clone(),
         }
     }
 
@@ -76,9 +78,10 @@ impl WeightFile {
         crate::error::ensure(names.is_sorted_by(|left, right| left < right), "it holds an op twice")?;
         let mut cost = Cost::default();
         manifest.ops.iter().try_for_each(|section| cost.add_section(section))?;
-        let ops: Vec<_> = manifest.ops.into_iter().map(|section| OpModel::read(section, &reader)).collect::<Result<_, _>>()?;
+        let ops: Vec<_> =
+            manifest.ops.into_iter().map(|section| OpModel::read(section, &reader)).collect::<Result<_, _>>()?;
         ops.iter().try_for_each(|model| cost.add_outcomes(model))?;
-        Ok(Self { checksum: manifest.checksum, provenance: manifest.provenance, ops })
+        Ok(Self { checksum: manifest.checksum, provenance: manifest.provenance, ops, runtimes: manifest.runtimes })
     }
 }
 

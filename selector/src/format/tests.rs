@@ -68,7 +68,7 @@ fn file() -> WeightFile {
     let outcomes = [(1, 2.5), (0, 3.0)].map(|(candidate, time)| Outcome { context: 0, candidate, time_us: Some(time) });
     model.measured =
         Measured::new(1, vec![MeasuredProblem { variant: 0, dims: vec![10.0], outcomes: outcomes.into() }], false);
-    WeightFile { checksum: String::new(), provenance: Default::default(), ops: vec![model] }
+    WeightFile { checksum: String::new(), provenance: Default::default(), ops: vec![model], runtimes: [].into() }
 }
 
 /// A file with a right checksum, whatever `edit` does to it.

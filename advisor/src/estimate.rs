@@ -1,0 +1,128 @@
+//! What the advisor answers.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::runtime::Load;
+use crate::{Basis, Memory, Precision};
+
+/// How a request is expected to run. Nothing here was measured as a whole.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Estimate {
+    /// Until the last sequence has its last token.
+    pub total_s: Interval,
+    /// Until every sequence has its first token, so it includes any queueing.
+    pub first_token_s: Interval,
+    /// The mean time between two tokens of one running sequence.
+    pub per_token_s: Interval,
+    /// New tokens of the whole batch, over the total time.
+    pub tokens_per_s: Interval,
+    pub memory: Memory,
+    /// How many sequences run at once.
+    pub concurrent: u32,
+    /// Above 1, the batch's KV cache does not fit, and sequences queue.
+    pub waves: u32,
+    pub weight_dtype: Precision,
+    pub kv_dtype: Precision,
+    /// The strongest basis on which nine tenths of the kernels' time rests. Never [`Basis::Measured`].
+    #[serde(serialize_with = "as_text")]
+    pub basis: Basis,
+    /// Where the total time goes, the largest first.
+    pub parts: Vec<Part>,
+    /// What else a reader should know before trusting it.
+    pub notes: Vec<String>,
+    /// Of prefill and of decode.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub loads: [Load; 2],
+}
+
+impl Estimate {
+    pub fn bottleneck(&self) -> &Part {
+        &self.parts[0]
+    }
+}
+
+/// A value, and the ends of its 90% interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Interval {
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+}
+
+impl Interval {
+    /// `half_width` is in log units.
+    pub(crate) fn around(value: f64, half_width: f64) -> Self {
+        let factor = libm::exp(half_width);
+        Self { value, low: value / factor, high: value * factor }
+    }
+
+    pub(crate) fn rate_of(self, amount: f64) -> Self {
+        Self { value: amount / self.value, low: amount / self.high, high: amount / self.low }
+    }
+}
+
+/// One op's time in one phase, over all layers and steps.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Part {
+    pub phase: Phase,
+    /// Its place in the model, such as `qkv` or `lm_head`; or `overhead`, the runtime's own time.
+    pub name: &'static str,
+    /// Such as `matmul`. Empty for the overhead.
+    pub op: &'static str,
+    pub time_s: f64,
+    pub share: f64,
+    pub bound: Bound,
+    #[serde(serialize_with = "as_text")]
+    pub basis: Basis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Phase {
+    /// Reading the prompt, up to the first token.
+    Prefill,
+    Decode,
+}
+
+/// What a part waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Bound {
+    Compute,
+    Memory,
+    Launch,
+    /// The runtime's work between kernels.
+    Host,
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Prefill => "prefill",
+            Self::Decode => "decode",
+        })
+    }
+}
+
+impl fmt::Display for Bound {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(match self {
+            Self::Compute => "compute",
+            Self::Memory => "memory",
+            Self::Launch => "launch",
+            Self::Host => "host",
+        })
+    }
+}
+
+fn as_text<S: Serializer>(basis: &Basis, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(basis)
+}

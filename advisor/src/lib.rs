@@ -1,0 +1,43 @@
+//! Estimates how fast a language model runs on a device, from measured kernels.
+//!
+//! ```no_run
+//! use kernelfleet_advisor::{Advisor, Model, Request, Selector};
+//!
+//! let advisor = Advisor::new(Selector::builtin()?);
+//! let (model, device) = (Model::load("config.json")?, advisor.device("h100_sxm")?);
+//! let estimate = advisor.estimate(&model, &device, &Request::new(16, 1024, 256).runtime("vllm"))?;
+//! let rate = estimate.tokens_per_s;
+//! println!("an estimated {:.0} tokens/s (90%: {:.0} to {:.0}; {})", rate.value, rate.low, rate.high, estimate.basis);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod adaptive;
+mod advisor;
+mod device;
+mod error;
+mod estimate;
+mod memory;
+mod model;
+mod op_times;
+mod passes;
+mod precision;
+mod recommend;
+mod request;
+mod runtime;
+mod schedule;
+pub mod workload;
+
+pub use adaptive::{AdaptiveError, AdaptiveTuner, LatencyTarget, Profile, Proposal, Statistic, Trigger};
+pub use advisor::Advisor;
+pub use device::Device;
+pub use error::{EstimateError, ModelError};
+pub use estimate::{Bound, Estimate, Interval, Part, Phase};
+pub use memory::Memory;
+pub use model::Model;
+pub use precision::{Precision, UnknownPrecision};
+pub use recommend::{Assessment, Goal, Measure, Objective, RecommendError, Recommendation, Shortfall, Space, Stance};
+pub use request::Request;
+#[doc(hidden)]
+pub use runtime::Load;
+pub use runtime::{Evidence, Runtime};
+pub use kernelfleet_selector::{Basis, Selector};

@@ -1,0 +1,62 @@
+//! What a request needs of the device's memory, and how many of its sequences fit at once.
+
+use serde::Serialize;
+
+use crate::passes::{Deployment, PREFILL_CHUNK_TOKENS};
+use crate::{Device, EstimateError, Request};
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// The rest goes to the driver, libraries and fragmentation. It is vLLM's default `gpu_memory_utilization`.
+const USABLE_SHARE: f64 = 0.9;
+
+/// Runtimes sample from logits in f32.
+const LOGIT_BYTES: f64 = 4.0;
+
+/// In GiB, as a device's `memory_gb` is. Counted from the model's dimensions, so it has no interval.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Memory {
+    pub weights_gb: f64,
+    /// Of the sequences that run at once, at their full length.
+    pub kv_cache_gb: f64,
+    pub activations_gb: f64,
+    pub total_gb: f64,
+    /// Absent if the device's memory is unknown and the request has no cap.
+    pub limit_gb: Option<f64>,
+}
+
+impl Memory {
+    /// The most sequences of the batch that fit at once, and their memory.
+    pub(crate) fn admit(of: &Deployment<'_>, device: &Device, request: &Request) -> Result<(u32, Self), EstimateError> {
+        let usable = device.spec("memory_gb").filter(|size| *size > 0.0).map(|size| USABLE_SHARE * size);
+        let limit_gb = usable.into_iter().chain(request.memory_gb).reduce(f64::min);
+        let with = |sequences: u32| Self::of(of, request, sequences.into(), limit_gb);
+        let Self { weights_gb, total_gb: needed_gb, .. } = with(1);
+        if let Some(limit_gb) = limit_gb.filter(|limit| needed_gb > *limit) {
+            let (model, device) = (of.model.name.clone(), device.name().to_owned());
+            return Err(EstimateError::TooLarge { model, device, weights_gb, needed_gb, limit_gb });
+        }
+        let (mut fitting, mut most) = (1, request.batch);
+        while fitting < most {
+            let middle = most - (most - fitting) / 2;
+            let fits = limit_gb.is_none_or(|limit| with(middle).total_gb <= limit);
+            (fitting, most) = if fits { (middle, most) } else { (fitting, middle - 1) };
+        }
+        Ok((fitting, with(fitting)))
+    }
+
+    fn of(deployment: &Deployment<'_>, request: &Request, sequences: f64, limit_gb: Option<f64>) -> Self {
+        let Deployment { model, weights, embeddings, activations, kv } = deployment;
+        let [layers, hidden, ffn, vocab] = [model.layers, model.hidden, model.ffn, model.vocab].map(f64::from);
+        let [prompt, new] = [request.prompt_tokens, request.new_tokens].map(f64::from);
+        let counted = model.layer_parameters() * weights.bytes() + model.embedding_parameters() * embeddings.bytes();
+        let weights = model.stored_bytes.filter(|_| *weights == model.precision).unwrap_or(counted);
+        let kv_cache = sequences * model.attended(prompt + new) * 2.0 * layers * model.key_width() * kv.bytes();
+        // The peak is in the FFN, which holds the residual, its norm, the gate, the up projection and their product.
+        let live = (sequences * prompt).min(PREFILL_CHUNK_TOKENS) * (2.0 * hidden + 3.0 * ffn) * activations.bytes();
+        let sizes = [weights, kv_cache, live + sequences * vocab * LOGIT_BYTES].map(|bytes| bytes / GIB);
+        let [weights_gb, kv_cache_gb, activations_gb] = sizes;
+        Self { weights_gb, kv_cache_gb, activations_gb, total_gb: sizes.iter().sum(), limit_gb }
+    }
+}

@@ -1,0 +1,67 @@
+//! Hugging Face's `config.json`.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::keys::{Keys, Names};
+use crate::{Model, ModelError, Precision};
+
+/// Real ones have a few kilobytes. This stops a file of weights from being read whole.
+const MAX_BYTES: u64 = 16 << 20;
+
+const NAMES: Names = Names {
+    layers: "num_hidden_layers",
+    hidden: "hidden_size",
+    ffn: "intermediate_size",
+    heads: "num_attention_heads",
+    kv_heads: "num_key_value_heads",
+    head_dim: "head_dim",
+    max_context: "max_position_embeddings",
+    experts: "num_local_experts",
+};
+
+pub(super) fn read(name: &str, reader: impl Read, path: &Path) -> Result<Model, ModelError> {
+    let mut json = Vec::new();
+    let read = reader.take(MAX_BYTES).read_to_end(&mut json);
+    read.map_err(|cause| ModelError::Unreadable { path: path.to_owned(), cause })?;
+    model(name, &json)
+}
+
+pub(super) fn model(name: &str, json: &[u8]) -> Result<Model, ModelError> {
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    let values: Map<String, Value> = serde_json::from_slice(json)
+        .map_err(|error| ModelError::NotAModel(format!("it is not a JSON object in UTF-8 ({error})")))?;
+    let keys = Keys { values: &values, prefix: String::new() };
+    let family = keys.family("model_type")?;
+    let flag = |key| keys.get(key).map(|it| it.as_bool().ok_or_else(|| keys.bad(key, "true or false"))).transpose();
+    Ok(Model {
+        tied_embeddings: flag("tie_word_embeddings")?.unwrap_or(false),
+        // Qwen's configs state a window too, which is off, or covers only the last layers.
+        sliding_window: if family == "mistral" { keys.optional_count("sliding_window")? } else { None },
+        precision: precision(&keys)?,
+        ..keys.model(name, family, keys.count("vocab_size")?, &NAMES)?
+    })
+}
+
+fn precision(keys: &Keys<'_>) -> Result<Precision, ModelError> {
+    const QUANTISED: &str = "quantization_config";
+    let (key, name) = match (keys.get(QUANTISED), ["dtype", "torch_dtype"].iter().find(|it| keys.get(it).is_some())) {
+        (Some(scheme), _) => (QUANTISED, quantised(scheme)),
+        (None, Some(key)) => (*key, keys.get(key).and_then(Value::as_str).map(str::to_owned)),
+        (None, None) => return Ok(Precision::f16()),
+    };
+    name.and_then(|name| name.parse().ok()).ok_or_else(|| keys.bad(key, "of a known precision"))
+}
+
+/// As GPTQ, AWQ, compressed-tensors, bitsandbytes and the FP8 schemes state it.
+fn quantised(scheme: &Value) -> Option<String> {
+    let group = scheme["config_groups"].as_object().and_then(|groups| groups.values().next());
+    let weights = group.map_or(&Value::Null, |group| &group["weights"]);
+    let loaded_in = [4, 8].into_iter().find(|bits| scheme[format!("load_in_{bits}bit")] == true);
+    let bits = scheme["bits"].as_u64().or(weights["num_bits"].as_u64()).or(loaded_in);
+    let kind = if weights["type"] == "float" { "fp" } else { "int" };
+    let is_fp8 = scheme["quant_method"].as_str().is_some_and(|method| method.contains("fp8"));
+    bits.map(|bits| format!("{kind}{bits}")).or(is_fp8.then(|| "fp8".to_owned()))
+}

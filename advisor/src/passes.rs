@@ -1,0 +1,134 @@
+//! The ops of a forward pass.
+
+use crate::op_times::{Call, OpTime, OpTimes};
+use crate::runtime::{ATTENTION, DECODE, PREFILL};
+use crate::{EstimateError, Model, Phase, Precision, Request};
+
+/// Runtimes read long prompts in chunks of about this size, at which matmuls have reached their full rate.
+pub(crate) const PREFILL_CHUNK_TOKENS: f64 = 8192.0;
+
+/// The two-point Gauss rule: attention at these shares of the way through decoding gives its mean over all steps.
+const DECODE_SAMPLES: [f64; 2] = [0.2113, 0.7887];
+
+/// A model with its precisions settled.
+pub(crate) struct Deployment<'a> {
+    pub model: &'a Model,
+    pub weights: Precision,
+    pub embeddings: Precision,
+    pub activations: Precision,
+    pub kv: Precision,
+}
+
+/// A wave's prefill, or its mean decode step.
+pub(crate) struct Pass {
+    pub phase: Phase,
+    pub steps: f64,
+    pub sequences: f64,
+    pub entries: Vec<Entry>,
+}
+
+pub(crate) struct Entry {
+    pub name: &'static str,
+    pub op: &'static str,
+    /// Its place in a [`Load`](crate::runtime::Load).
+    pub term: usize,
+    pub launches: f64,
+    pub each: OpTime,
+}
+
+/// A name, a call, and how often it is made.
+type Planned<'a> = (&'static str, Call<'a>, f64);
+
+impl<'a> Deployment<'a> {
+    pub fn new(model: &'a Model, request: &Request) -> Self {
+        let weights = request.weight_dtype.clone().unwrap_or_else(|| model.precision.clone());
+        let activations = weights.of_activations();
+        let half = if activations.bytes() == 2.0 { activations.clone() } else { Precision::f16() };
+        let kv = request.kv_dtype.clone().unwrap_or(half);
+        Self { model, embeddings: weights.of_embeddings(), weights, activations, kv }
+    }
+
+    pub fn prefill(&self, times: &OpTimes<'_>, sequences: f64, prompt: f64) -> Result<Pass, EstimateError> {
+        let chunk = (sequences * prompt).min(PREFILL_CHUNK_TOKENS);
+        let chunks = sequences * prompt / chunk;
+        let together = (PREFILL_CHUNK_TOKENS / prompt).floor().clamp(1.0, sequences);
+        let (groups, span) = (sequences / together, self.model.attended(prompt));
+        // The first window is a triangle of scores, and each further one a square.
+        let triangles = 2.0 * prompt / span - 1.0;
+        let mut plan = self.layers(chunk, chunks);
+        plan.push(self.attention("attention_prefill", together, span, groups * triangles));
+        plan.push(self.head(together, groups));
+        let entries = timed(times, plan, |_| PREFILL)?;
+        Ok(Pass { phase: Phase::Prefill, steps: chunks.ceil(), sequences: sequences / chunks.ceil(), entries })
+    }
+
+    /// The mean of the steps that take each sequence from `prompt + 1` tokens to `prompt + steps`.
+    pub fn decode(&self, times: &OpTimes<'_>, sequences: f64, prompt: f64, steps: f64) -> Result<Pass, EstimateError> {
+        let mut plan = self.layers(sequences, 1.0);
+        plan.push(self.head(sequences, 1.0));
+        plan.extend(DECODE_SAMPLES.map(|share| {
+            let context = self.model.attended(prompt + (share * steps).floor() + 1.0);
+            self.attention("attention_decode", sequences, context, 1.0 / DECODE_SAMPLES.len() as f64)
+        }));
+        let entries = timed(times, plan, |name| if name == "attention" { ATTENTION } else { DECODE })?;
+        Ok(Pass { phase: Phase::Decode, steps: 1.0, sequences, entries })
+    }
+
+    /// Every layer but for its attention. Runtimes fuse the residual additions into the norms.
+    fn layers(&self, tokens: f64, passes: f64) -> Vec<Planned<'_>> {
+        let model = self.model;
+        let [layers, hidden, ffn, heads, kv_heads, head_dim] =
+            [model.layers, model.hidden, model.ffn, model.heads, model.kv_heads, model.head_dim].map(f64::from);
+        let (queries, keys) = (model.query_width(), model.key_width());
+        let matmul = |n, k| self.matmul([tokens, n, k], &self.weights);
+        let norm = |width| self.call("rms_norm", &[("tokens", tokens), ("hidden", width)]);
+        let rotated = [("tokens", tokens), ("heads", heads), ("kv_heads", kv_heads), ("head_dim", head_dim)];
+        let mut plan = vec![
+            ("norm", norm(hidden), 2.0 * layers + 1.0),
+            ("qkv", matmul(queries + 2.0 * keys, hidden), layers),
+            ("rope", self.call("rope", &rotated), layers),
+            ("o_proj", matmul(hidden, queries), layers),
+            ("gate_up", matmul(2.0 * ffn, hidden), layers),
+            ("swiglu", self.call("swiglu", &[("tokens", tokens), ("ffn", ffn)]), layers),
+            ("down", matmul(hidden, ffn), layers),
+        ];
+        if model.family == "qwen3" {
+            plan.push(("qk_norm", norm(queries + keys), layers));
+        }
+        plan.iter_mut().for_each(|(.., launches)| *launches *= passes);
+        plan
+    }
+
+    fn attention(&self, op: &'static str, batch: f64, context: f64, passes: f64) -> Planned<'_> {
+        let model = self.model;
+        let [heads, kv_heads, head_dim] = [model.heads, model.kv_heads, model.head_dim].map(f64::from);
+        let dims =
+            [("batch", batch), ("context", context), ("heads", heads), ("kv_heads", kv_heads), ("head_dim", head_dim)];
+        let call = Call { operand: Some(("kv_dtype", &self.kv)), ..self.call(op, &dims) };
+        ("attention", call, passes * f64::from(model.layers))
+    }
+
+    /// Only each sequence's last token needs logits.
+    fn head(&self, sequences: f64, passes: f64) -> Planned<'_> {
+        (
+            "lm_head",
+            self.matmul([sequences, self.model.vocab.into(), self.model.hidden.into()], &self.embeddings),
+            passes,
+        )
+    }
+
+    fn matmul<'s>(&'s self, [m, n, k]: [f64; 3], weights: &'s Precision) -> Call<'s> {
+        Call { operand: Some(("weight_dtype", weights)), ..self.call("matmul", &[("m", m), ("n", n), ("k", k)]) }
+    }
+
+    fn call(&self, op: &'static str, dims: &[(&'static str, f64)]) -> Call<'_> {
+        Call { op, dims: dims.to_vec(), dtype: &self.activations, operand: None }
+    }
+}
+
+fn timed(times: &OpTimes<'_>, plan: Vec<Planned<'_>>, term: fn(&str) -> usize) -> Result<Vec<Entry>, EstimateError> {
+    let entry = |(name, call, launches): Planned<'_>| {
+        Ok(Entry { name, op: call.op, term: term(name), launches, each: times.of(&call)? })
+    };
+    plan.into_iter().map(entry).collect()
+}

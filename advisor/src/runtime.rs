@@ -1,0 +1,104 @@
+//! What a serving runtime adds to its kernels' time.
+
+use serde::{Deserialize, Serialize};
+
+/// A runtime's efficiencies and overheads, fitted to whole requests by `kernelfleet runtime fit`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Runtime {
+    #[serde(skip)]
+    name: String,
+    version: u32,
+    /// The predicted time of prefill's kernels over their time in this runtime.
+    pub prefill_efficiency: f64,
+    /// The same for decode, without its attention.
+    pub decode_efficiency: f64,
+    /// The same for decode's attention.
+    pub attention_efficiency: f64,
+    /// For each forward pass.
+    pub step_overhead_us: f64,
+    /// For each sequence in each forward pass: scheduling, sampling and detokenising.
+    pub sequence_overhead_us: f64,
+    pub evidence: Evidence,
+}
+
+/// What a runtime was fitted to, and how well it predicted what it had not seen.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evidence {
+    pub requests: usize,
+    pub models: Vec<String>,
+    pub devices: Vec<String>,
+    /// Of total time, in percent, with each model held out in turn. Absent if there was only one.
+    pub held_out_model_mape: Option<f64>,
+    pub held_out_device_mape: Option<f64>,
+    /// Half the width, in log time, of a 90% interval on one of `devices`.
+    pub half_width: f64,
+    pub other_device_half_width: f64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub credit: String,
+}
+
+/// Seconds of prefill kernels, of decode kernels without attention and of decode attention; steps; and steps times
+/// their sequences. A runtime's time is linear in these.
+pub type Load = [f64; 5];
+
+/// The places in a [`Load`].
+pub(crate) const PREFILL: usize = 0;
+pub(crate) const DECODE: usize = 1;
+pub(crate) const ATTENTION: usize = 2;
+pub(crate) const STEPS: usize = 3;
+pub(crate) const SEQUENCE_STEPS: usize = 4;
+
+/// What each unit of a load costs, in seconds, without a runtime.
+pub(crate) const KERNELS_ALONE: Load = [1.0, 1.0, 1.0, 0.0, 0.0];
+
+impl Runtime {
+    const VERSION: u32 = 1;
+    /// Far beyond any real fit. It keeps every time finite, whatever a file says.
+    const MAX_COST: f64 = 1e9;
+    const MAX_HALF_WIDTH: f64 = 50.0;
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[doc(hidden)]
+    pub fn from_costs(name: &str, [prefill, decode, attention, step, sequence]: Load, evidence: Evidence) -> Self {
+        Self {
+            name: name.to_owned(),
+            version: Self::VERSION,
+            prefill_efficiency: 1.0 / prefill,
+            decode_efficiency: 1.0 / decode,
+            attention_efficiency: 1.0 / attention,
+            step_overhead_us: step * 1e6,
+            sequence_overhead_us: sequence * 1e6,
+            evidence,
+        }
+    }
+
+    pub(crate) fn costs(&self) -> Load {
+        let [prefill, decode, attention] =
+            [self.prefill_efficiency, self.decode_efficiency, self.attention_efficiency].map(f64::recip);
+        [prefill, decode, attention, self.step_overhead_us / 1e6, self.sequence_overhead_us / 1e6]
+    }
+
+    /// From its entry in a weight file's manifest.
+    #[doc(hidden)]
+    pub fn read(name: &str, entry: &serde_json::Value) -> Option<Self> {
+        let runtime = Self { name: name.to_owned(), ..Self::deserialize(entry).ok()? };
+        let (costs, Evidence { half_width, other_device_half_width, .. }) = (runtime.costs(), &runtime.evidence);
+        let sound = costs.iter().all(|cost| (0.0..Self::MAX_COST).contains(cost))
+            && costs[..STEPS].iter().all(|cost| *cost > 1.0 / Self::MAX_COST)
+            && [half_width, other_device_half_width].iter().all(|it| (0.0..Self::MAX_HALF_WIDTH).contains(*it));
+        (runtime.version == Self::VERSION && sound).then_some(runtime)
+    }
+
+    pub(crate) fn was_fitted_on(&self, device: &str) -> bool {
+        self.evidence.devices.iter().any(|name| name == device)
+    }
+
+    pub(crate) fn half_width_on(&self, device: &str) -> f64 {
+        if self.was_fitted_on(device) { self.evidence.half_width } else { self.evidence.other_device_half_width }
+    }
+}

@@ -1,0 +1,103 @@
+//! Passes, each run some number of times, added up under a runtime.
+
+use crate::passes::{Entry, Pass};
+use crate::runtime::{KERNELS_ALONE, Load, SEQUENCE_STEPS, STEPS};
+use crate::{Basis, Bound, Interval, Part, Phase, Runtime};
+
+/// An estimate's basis ignores weaker ones that together hold less than this share of the kernels' time.
+const MINOR_SHARE: f64 = 0.1;
+
+pub(crate) struct Schedule<'a> {
+    passes: Vec<(f64, &'a Pass)>,
+    costs: Load,
+    /// The runtime fit's own error.
+    half_width: f64,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(passes: impl IntoIterator<Item = (f64, &'a Pass)>, runtime: Option<&Runtime>, device: &str) -> Self {
+        Self {
+            passes: passes.into_iter().filter(|(times, _)| *times > 0.0).collect(),
+            costs: runtime.map_or(KERNELS_ALONE, Runtime::costs),
+            half_width: runtime.map_or(0.0, |runtime| runtime.half_width_on(device)),
+        }
+    }
+
+    /// Each with its phase, and its kernels' seconds before the runtime has its say.
+    fn entries(&self) -> impl Iterator<Item = (Phase, &'a Entry, f64)> {
+        self.passes.iter().flat_map(|(times, pass)| {
+            pass.entries.iter().map(move |entry| (pass.phase, entry, times * entry.launches * entry.each.seconds))
+        })
+    }
+
+    pub fn load(&self, phase: Phase) -> Load {
+        let mut load = Load::default();
+        self.entries().filter(|(of, ..)| *of == phase).for_each(|(_, entry, seconds)| load[entry.term] += seconds);
+        for (times, pass) in self.passes.iter().filter(|(_, pass)| pass.phase == phase) {
+            load[STEPS] += times * pass.steps;
+            load[SEQUENCE_STEPS] += times * pass.steps * pass.sequences;
+        }
+        load
+    }
+
+    fn cost_from(&self, phase: Phase, first_term: usize) -> f64 {
+        self.load(phase).iter().zip(self.costs).skip(first_term).map(|(amount, cost)| amount * cost).sum()
+    }
+
+    /// The ops' errors are taken to move together, as they do on an unmeasured device, and the runtime's apart from them.
+    pub fn seconds(&self) -> Interval {
+        let total = self.cost_from(Phase::Prefill, 0) + self.cost_from(Phase::Decode, 0);
+        let doubt = self.entries().map(|(_, entry, seconds)| seconds * self.costs[entry.term] * entry.each.half_width);
+        Interval::around(total, libm::hypot(doubt.sum::<f64>() / total, self.half_width))
+    }
+
+    pub fn basis(&self) -> Basis {
+        let time_from = |least: u8| -> f64 {
+            self.entries().filter(|(_, entry, _)| weakness(entry.each.basis) >= least).map(|(.., time)| time).sum()
+        };
+        let mut weakest_first = [Basis::NewDevice, Basis::NewCandidate, Basis::Extrapolated].into_iter();
+        weakest_first.find(|basis| time_from(weakness(*basis)) > MINOR_SHARE * time_from(0)).unwrap_or(Basis::InRange)
+    }
+
+    /// The ops for which the weight file has no kernel.
+    pub fn stand_ins(&self) -> Vec<&'static str> {
+        let ops = self.entries().filter(|(_, entry, _)| entry.each.stand_in).map(|(_, entry, _)| entry.op);
+        Vec::from_iter(ops.collect::<std::collections::BTreeSet<_>>())
+    }
+
+    /// `overhead` is the basis of the runtime's own time.
+    pub fn parts(&self, overhead: Basis) -> Vec<Part> {
+        let mut parts: Vec<Part> = Vec::new();
+        for (phase, &Entry { name, op, term, each, .. }, seconds) in self.entries() {
+            let time_s = seconds * self.costs[term];
+            match parts.iter_mut().find(|part| (part.phase, part.name) == (phase, name)) {
+                Some(part) => {
+                    part.bound = if time_s > part.time_s { each.bound } else { part.bound };
+                    part.basis = std::cmp::max_by_key(part.basis, each.basis, |basis| weakness(*basis));
+                    part.time_s += time_s;
+                }
+                None => parts.push(Part { phase, name, op, time_s, share: 0.0, bound: each.bound, basis: each.basis }),
+            }
+        }
+        for phase in [Phase::Prefill, Phase::Decode] {
+            let time_s = self.cost_from(phase, STEPS);
+            let part =
+                Part { phase, name: "overhead", op: "", time_s, share: 0.0, bound: Bound::Host, basis: overhead };
+            parts.extend((time_s > 0.0).then_some(part));
+        }
+        let total: f64 = parts.iter().map(|part| part.time_s).sum();
+        parts.iter_mut().for_each(|part| part.share = part.time_s / total);
+        parts.sort_by(|left, right| right.time_s.total_cmp(&left.time_s));
+        parts
+    }
+}
+
+fn weakness(basis: Basis) -> u8 {
+    match basis {
+        Basis::Measured => 0,
+        Basis::InRange => 1,
+        Basis::Extrapolated => 2,
+        Basis::NewCandidate => 3,
+        _ => 4,
+    }
+}

@@ -1,0 +1,48 @@
+//! The advisor, as commands set it up.
+
+use std::path::Path;
+
+use anyhow::anyhow;
+use kernelfleet_advisor::{Advisor, Device, EstimateError, Model, ModelError, Selector};
+use kernelfleet_selector::internal::WeightFile;
+
+use crate::failure::{Failure, Outcome};
+use crate::weight_file::{DeviceSpecs, WeightArgs};
+
+pub struct Advice {
+    pub advisor: Advisor,
+    specs: DeviceSpecs,
+}
+
+impl Advice {
+    pub fn new(file: WeightFile, specs: DeviceSpecs) -> Self {
+        Self { advisor: Advisor::new(Selector::from_file(file)), specs }
+    }
+
+    pub fn load(args: &WeightArgs) -> Outcome<Self> {
+        args.load().map(|(file, specs)| Self::new(file, specs))
+    }
+
+    /// What the weight file says of a device comes first, then `--devices`, and then the built-in table.
+    pub fn device(&self, name: &str) -> Outcome<Device> {
+        let (file, listed) = (self.advisor.selector().file(), self.specs.find(name));
+        let known_as = listed.as_ref().map_or(name, |row| &row.name);
+        let mut in_file = file.ops.iter().flat_map(|model| &model.section.devices);
+        let own = in_file.find(|device| device.answers_to(name) || device.answers_to(known_as));
+        let mut row = own.or(listed.as_ref()).cloned().unwrap_or_else(|| kernelfleet_ops::Device::named(name));
+        listed.iter().for_each(|listed| row.fill_from(listed));
+        self.advisor.complete(&Device::from_table(row)).map_err(|error| match error {
+            EstimateError::UnknownDevice { .. } => {
+                Failure::bad_input(format!("{error}; --devices takes a table of specs"))
+            }
+            _ => Failure::BadInput(error.into()),
+        })
+    }
+}
+
+pub fn load_model(path: &Path) -> Outcome<Model> {
+    Model::load(path).map_err(|error| match error {
+        ModelError::Unreadable { .. } => Failure::BadInput(error.into()),
+        _ => Failure::BadInput(anyhow!("{}: {error}", path.display())),
+    })
+}
