@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
+use kernelfleet_agent::measure::{LLAMA_ROLE, llama_main, worker_main};
 
 /// Time kernels on this machine for a kernelfleet coordinator.
 #[derive(Parser)]
@@ -15,7 +16,8 @@ struct Command {
 fn main() -> ExitCode {
     // How the agent starts the process that touches the device. It takes none of the options, and is not for people.
     if std::env::args_os().nth(1).is_some_and(|word| word == "worker") {
-        let Err(error) = kernelfleet_agent::measure::worker_main() else { return ExitCode::SUCCESS };
+        let runs_models = std::env::args_os().nth(2).is_some_and(|word| word == LLAMA_ROLE);
+        let Err(error) = (if runs_models { llama_main() } else { worker_main() }) else { return ExitCode::SUCCESS };
         eprintln!("error: {error}");
         return ExitCode::FAILURE;
     }

@@ -28,6 +28,9 @@ pub struct Options {
     /// A folder with a pack to offer besides the built-in ones; repeat for several
     #[arg(long = "pack", value_name = "DIR", env = "KERNELFLEET_PACK")]
     packs: Vec<PathBuf>,
+    /// A folder of GGUF models that campaigns may run by name, through the llama.cpp on PATH
+    #[arg(long, value_name = "DIR", env = "KERNELFLEET_MODELS")]
+    models: Option<PathBuf>,
     /// Where samples wait until the coordinator has stored them
     #[arg(long, value_name = "DIR", default_value = "kernelfleet-spool", env = "KERNELFLEET_SPOOL")]
     spool: PathBuf,
@@ -111,8 +114,9 @@ impl Options {
         stop: &Stop,
     ) -> Result<(), AgentError> {
         let (backend, method, pack_dirs) = (self.backend, self.method, self.packs.clone());
-        let max_memory = self.max_memory;
-        let options = BenchOptions { backend, method, gpu, pack_dirs, max_memory, ..BenchOptions::new(worker_program) };
+        let (max_memory, models) = (self.max_memory, self.models.clone());
+        let options =
+            BenchOptions { backend, method, gpu, pack_dirs, max_memory, models, ..BenchOptions::new(worker_program) };
         let bench = &mut Bench::unopened(options)?;
         let Some(spool) = open_once_there_is_room(spool, runtime, stop)? else { return Ok(()) };
         let agent = Agent {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::{Device, Op};
 
-const OP_FILES: [&str; 16] = [
+const OP_FILES: [&str; 17] = [
     include_str!("../builtin/adamw.toml"),
     include_str!("../builtin/add.toml"),
     include_str!("../builtin/attention_decode.toml"),
@@ -13,6 +13,7 @@ const OP_FILES: [&str; 16] = [
     include_str!("../builtin/cross_entropy.toml"),
     include_str!("../builtin/ffn.toml"),
     include_str!("../builtin/layer.toml"),
+    include_str!("../builtin/llm_request.toml"),
     include_str!("../builtin/lora_forward.toml"),
     include_str!("../builtin/matmul.toml"),
     include_str!("../builtin/o_proj.toml"),

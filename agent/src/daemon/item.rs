@@ -53,7 +53,9 @@ impl Daemon<'_> {
                 }
                 return Ok(());
             }
-            Ok(Err(error @ BenchError::BeyondMemoryCap { .. })) => (ReturnCause::OverCap, error.to_string()),
+            Ok(Err(error @ (BenchError::BeyondMemoryCap { .. } | BenchError::NoModel(_)))) => {
+                (ReturnCause::OverCap, error.to_string())
+            }
             Ok(Err(error @ BenchError::Occupied(_))) => {
                 self.manners.yield_for(error.to_string());
                 (ReturnCause::Interrupted, error.to_string())

@@ -14,7 +14,7 @@ use super::process::Stop;
 use super::readings::{Effort, SWEEP, THOROUGH};
 use super::station::{Outcome, Station};
 use super::supervisor::Job;
-use super::{BenchError, BenchOptions, Monitor, memory, start};
+use super::{BenchError, BenchOptions, Monitor, llama, memory, start};
 
 /// What a bench can measure, and on what.
 #[derive(Clone, Debug)]
@@ -90,7 +90,7 @@ impl Bench {
     /// Starts each command that has never run, and adds its pack to the inventory. Stops short once `cancel` is set.
     pub(crate) fn greet_commands(&mut self, cancel: &AtomicBool) -> Result<(), BenchError> {
         let Self { station, packs, options, .. } = self;
-        for (pack, folder) in packs.iter().zip(&options.pack_dirs) {
+        for (index, pack) in packs.iter().enumerate() {
             if pack.kind() != PackKind::Command || station.runners.contains_key(pack.name()) {
                 continue;
             }
@@ -100,7 +100,8 @@ impl Bench {
                 Ok(Some(runner)) => station.runners.insert(pack.name().to_owned(), runner),
                 Ok(None) => break,
                 Err(BenchError::UnusablePack { cause, .. }) => {
-                    return Err(BenchError::UnusablePack { folder: folder.clone(), cause });
+                    let folder = options.pack_dirs.get(index).cloned().unwrap_or_else(|| pack.name().into());
+                    return Err(BenchError::UnusablePack { folder, cause });
                 }
                 Err(error) => return Err(error),
             };
@@ -223,6 +224,7 @@ impl Bench {
             let wanted = able.filter(|it| wanted.as_ref().is_none_or(|wanted| wanted.contains(it)));
             jobs.extend(wanted.map(|candidate| Job { pack, problem, candidate: candidate.clone(), cancel }));
         }
+        jobs.iter().try_for_each(|job| llama::admit(job, self.options.models.as_deref(), self.max_memory_bytes()))?;
         let rounds = memory::rounds(&jobs, &self.inventory.device, self.max_memory_bytes())?;
         let outcomes: Result<Vec<_>, _> = rounds.into_iter().map(|jobs| self.station.run(jobs, effort)).collect();
         match outcomes {

@@ -30,6 +30,9 @@ pub enum BenchError {
     CommandDown { pack: String, cause: String },
     #[error("the buffers need {needed} bytes, and --max-memory allows {allowed}")]
     BeyondMemoryCap { needed: u64, allowed: u64 },
+    /// Another node may have it.
+    #[error("{0}")]
+    NoModel(String),
     #[error("cannot start the measuring process {}: {cause}", program.display())]
     Worker { program: PathBuf, cause: String },
 }
@@ -38,7 +41,12 @@ impl BenchError {
     pub fn is_bad_input(&self) -> bool {
         matches!(
             self,
-            Self::Pack(_) | Self::UnusablePack { .. } | Self::UnknownOp { .. } | Self::Problem(_) | Self::BadOption(_)
+            Self::Pack(_)
+                | Self::UnusablePack { .. }
+                | Self::UnknownOp { .. }
+                | Self::Problem(_)
+                | Self::BadOption(_)
+                | Self::NoModel(_)
         )
     }
 }

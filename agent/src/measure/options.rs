@@ -84,6 +84,8 @@ pub struct BenchOptions {
     pub cache_dir: Option<PathBuf>,
     /// A problem that needs more is refused before anything is allocated.
     pub max_memory: Option<MemoryCap>,
+    /// A GGUF file, or a folder of them, that llama.cpp may run. Without it, no pack for whole models is offered.
+    pub models: Option<PathBuf>,
 }
 
 impl BenchOptions {
@@ -97,6 +99,7 @@ impl BenchOptions {
             thorough: false,
             cache_dir: rig::default_cache_dir(),
             max_memory: None,
+            models: None,
         }
     }
 }

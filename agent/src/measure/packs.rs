@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use kernelfleet_kernels::rig::{Backend, Identity};
 use kernelfleet_kernels::{Pack, PackKind};
 
-use super::BenchError;
+use super::{BenchError, BenchOptions, runs_models};
 
 /// Users' packs, in order, each checked against those before it.
 pub(super) fn load(folders: &[PathBuf]) -> Result<Vec<Pack>, BenchError> {
@@ -23,9 +23,9 @@ pub(super) fn load(folders: &[PathBuf]) -> Result<Vec<Pack>, BenchError> {
 /// The users' packs, which must all run on this unit, and then the built-in ones that do.
 ///
 /// A user's pack displaces those that it clashes with, so that a new built-in name never breaks it.
-pub(super) fn offered(own: Vec<Pack>, folders: &[PathBuf], identity: &Identity) -> Result<Vec<Pack>, BenchError> {
+pub(super) fn offered(own: Vec<Pack>, options: &BenchOptions, identity: &Identity) -> Result<Vec<Pack>, BenchError> {
     let backend = Backend::of(&identity.device);
-    if let Some((_, folder)) = own.iter().zip(folders).find(|(pack, _)| !pack.runs_on(backend)) {
+    if let Some((_, folder)) = own.iter().zip(&options.pack_dirs).find(|(pack, _)| !pack.runs_on(backend)) {
         let cause = "this pack cannot run on the chosen backend".to_owned();
         return Err(BenchError::UnusablePack { folder: folder.clone(), cause });
     }
@@ -38,6 +38,7 @@ pub(super) fn offered(own: Vec<Pack>, folders: &[PathBuf], identity: &Identity) 
         rival.inspect(|(own, cause)| tracing::warn!("`{own}` displaces the built-in `{name}`: {cause}")).is_none()
     };
     let built_in = Pack::builtin().iter().filter(|pack| pack.runs_on(backend));
+    let built_in = built_in.filter(|pack| options.models.is_some() || !runs_models(pack));
     Ok(own.iter().chain(built_in.filter(has_libraries).filter(keeps_its_place)).cloned().collect())
 }
 

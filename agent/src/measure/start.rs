@@ -14,10 +14,13 @@ use super::{Backend, BenchError, BenchOptions, Method, gpus, packs};
 
 /// Starts no command. Unless `at_once`, it creates no context either.
 pub(super) fn start(options: &BenchOptions, at_once: bool) -> Result<(Station, Vec<Pack>), BenchError> {
+    if let Some((models, Err(cause))) = options.models.as_ref().map(|models| (models, models.metadata())) {
+        return Err(BenchError::BadOption(format!("{}: cannot read it: {cause}", models.display())));
+    }
     let (own_packs, family) = (packs::load(&options.pack_dirs)?, Family::default());
     let supervisor = open_unit(options, &own_packs, &family, at_once)?;
     let identity = supervisor.identity();
-    let packs = packs::offered(own_packs, &options.pack_dirs, identity)?;
+    let packs = packs::offered(own_packs, options, identity)?;
 
     let unwatched = |cause: &String| tracing::warn!("throttling and other processes will go unnoticed: {cause}");
     let is_gpu = Hardware::of(&identity.device) == Hardware::Cuda;

@@ -144,6 +144,7 @@ impl Import<'_> {
             Format::Aiconfigurator => tools::aiconfigurator::read(source, &context, sink),
             Format::Cutlass => tools::cutlass::read(source, &context, sink),
             Format::KernelTuner => tools::kernel_tuner::read(source, &context, sink),
+            Format::LlamaBench => tools::llama_bench::read(source, &context, sink),
             Format::Nvbench => tools::nvbench::read(source, &context, sink),
             Format::T4 => tools::t4::read(source, &context, sink),
         }

@@ -55,7 +55,7 @@ pub(super) struct Binding {
 impl Library {
     pub fn new(device: Device, is_usable: impl Fn(&Pack) -> bool) -> Self {
         let packs = Pack::builtin().iter().filter(|pack| pack.runs_on(Backend::of(&device)) && is_usable(pack));
-        Self { packs: packs.cloned().collect(), device }
+        Self { packs: packs.filter(|pack| pack.kind() != PackKind::Command).cloned().collect(), device }
     }
 
     pub fn add(&mut self, pack: Pack) -> Result<(), LaunchError> {

@@ -10,6 +10,7 @@ use kernelfleet_kernels::Pack;
 use tempfile::TempDir;
 
 use crate::measure::family::{self, Family, Membership};
+use crate::measure::llama::MODELS_VARIABLE;
 
 /// Leads the group, and waits on a pipe that closes however the agent ends, even by SIGKILL.
 ///
@@ -19,12 +20,17 @@ const GUARD: &str = r#"trap '' HUP INT TERM; read -r _; rm -rf -- "$1"; kill -s 
 /// A revision covers contents and not modes, so modes must make no difference: every file may be run.
 const PRIVATE_MODE: u32 = 0o700;
 
+/// As a pack's program, this stands for the agent's own, which need not be on `PATH`.
+pub(in crate::measure) const OWN_PROGRAM: &str = "@kernelfleet";
+
 /// What a command is told about its place, besides the requests.
 pub(super) struct Surroundings {
     /// Empty for a CPU, so that a GPU's times cannot be recorded under it.
     pub visible_gpu: String,
     pub cache: Option<PathBuf>,
     pub max_memory_bytes: Option<u64>,
+    pub models: Option<PathBuf>,
+    pub own_program: PathBuf,
     pub family: Family,
 }
 
@@ -53,13 +59,18 @@ impl Group {
             .map_err(|cause| format!("cannot start /bin/sh, which ends the command with the agent: {cause}"))?;
 
         let _membership = surroundings.family.adopt(guard.id());
-        let mut command = Command::new(if program.contains('/') { files.join(program) } else { program.into() });
+        let mut command = Command::new(match program.as_str() {
+            OWN_PROGRAM => surroundings.own_program.clone(),
+            own_file if own_file.contains('/') => files.join(own_file),
+            on_path => on_path.into(),
+        });
         command
             .args(arguments)
             .current_dir(&files)
             .env("CUDA_VISIBLE_DEVICES", &surroundings.visible_gpu)
             .env("KERNELFLEET_PACK_CACHE", cache.unwrap_or_else(|| folder.path().join("cache")))
             .envs(surroundings.max_memory_bytes.map(|bytes| ("KERNELFLEET_MAX_MEMORY_BYTES", bytes.to_string())))
+            .envs(surroundings.models.as_ref().map(|models| (MODELS_VARIABLE, models)))
             .process_group(guard.id() as i32)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

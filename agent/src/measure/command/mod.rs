@@ -19,6 +19,7 @@ use super::family::Family;
 use super::process::Stop;
 use super::supervisor::Job;
 use super::{BenchError, BenchOptions};
+pub(super) use group::OWN_PROGRAM;
 use protocol::{Done, Reading, Request};
 use session::Session;
 use starter::{Provenance, Starter, explain_a_slow_start};

@@ -43,6 +43,8 @@ impl Starter {
             visible_gpu: if is_gpu { identity.unit.clone() } else { String::new() },
             cache: cache_dir.and_then(|cache| std::path::absolute(cache.join("commands").join(pack.name())).ok()),
             max_memory_bytes: options.max_memory.map(|cap| cap.bytes_on(&identity.device)),
+            models: options.models.as_ref().and_then(|models| std::path::absolute(models).ok()),
+            own_program: options.worker_program.clone(),
             family,
         };
         Self { pack: pack.clone(), identity: identity.clone(), surroundings }

@@ -3,6 +3,7 @@
 mod grade;
 mod keep;
 mod line;
+mod model;
 mod problems;
 mod roofline;
 mod table;
@@ -29,7 +30,7 @@ static NEVER_CANCELLED: AtomicBool = AtomicBool::new(false);
 #[derive(clap::Args)]
 pub struct Args {
     /// The op to time, such as matmul; `pack list` names them
-    #[arg(value_name = "OP", required_unless_present = "peaks")]
+    #[arg(value_name = "OP", required_unless_present_any = ["peaks", "model"])]
     op: Option<String>,
     /// Dims and labels that differ from the op's default shape, such as m=1 dtype=f16
     #[arg(value_name = "NAME=VALUE", value_parser = parse_field)]
@@ -60,6 +61,8 @@ pub struct Args {
     /// Print an array of candidates as JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    whole_model: model::ModelArgs,
 }
 
 fn parse_microseconds(text: &str) -> Result<f64, &'static str> {
@@ -69,6 +72,9 @@ fn parse_microseconds(text: &str) -> Result<f64, &'static str> {
 
 impl Args {
     pub fn run(self) -> Outcome {
+        if let Some(file) = &self.whole_model.model {
+            return model::run(&self, file);
+        }
         let mut bench = start_bench(BenchOptions { thorough: !self.quick, ..self.hardware.options()? })?;
         let simulated = bench.inventory().simulated;
         if simulated {

@@ -42,7 +42,7 @@ fn default_shapes(op: &Op, bench: &Bench) -> Vec<BTreeMap<String, String>> {
     shapes
 }
 
-fn work_item(problem: Problem, wanted: &[String], bench: &Bench) -> Outcome<WorkItem> {
+pub fn work_item(problem: Problem, wanted: &[String], bench: &Bench) -> Outcome<WorkItem> {
     let packs: Vec<_> = bench.packs().iter().filter(|pack| pack.op_name() == problem.op).collect();
     let able: Vec<_> = packs.iter().flat_map(|pack| pack.candidates_for(&problem, &bench.inventory().device)).collect();
     let item = WorkItem { problem, candidates: None, packs: packs.iter().map(|pack| pack.name().to_owned()).collect() };

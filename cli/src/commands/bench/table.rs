@@ -58,9 +58,9 @@ fn candidates(lines: &[Line]) -> TextTable {
 }
 
 /// Each cause once, since a kernel's candidates tend to fail alike.
-fn print_failures(lines: &[Line]) -> io::Result<()> {
+pub fn print_failures<'a>(lines: impl IntoIterator<Item = &'a Line>) -> io::Result<()> {
     let mut causes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for line in lines.iter().filter(|line| line.status != Status::Ok) {
+    for line in lines.into_iter().filter(|line| line.status != Status::Ok) {
         causes.entry((line.status, &line.detail)).or_default().push(line.candidate.clone());
     }
     for ((status, detail), names) in causes {

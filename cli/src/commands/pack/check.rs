@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
 use anyhow::anyhow;
-use kernelfleet_agent::measure::{Backend, Bench, BenchError, BenchOptions, Gpu};
+use kernelfleet_agent::measure::{Backend, Bench, BenchError, BenchOptions, Gpu, runs_models};
 use kernelfleet_agent::start_logging;
 use kernelfleet_corpus::read_problems;
 use kernelfleet_kernels::rig::{self, Backend as Hardware};
@@ -124,6 +124,10 @@ impl Args {
     /// Each pack has a bench of its own, since they may need different hardware, or clash.
     fn verify(&self, Subject { pack, folder }: &Subject) -> Outcome<Vec<Verdict>> {
         let shapes = self.shapes.as_ref().map(|path| read_problems(path, pack.op())).transpose().or_corpus_failure()?;
+        if runs_models(pack) {
+            let message = format!("{} needs a model: try it with `kernelfleet bench --model FILE`", pack.name());
+            return Err(Failure::bad_input(message));
+        }
         let backend = match self.backend {
             Backend::Auto if !pack.runs_on(Hardware::Cpu) => Backend::Cuda,
             Backend::Auto if !pack.runs_on(Hardware::Cuda) => Backend::Cpu,

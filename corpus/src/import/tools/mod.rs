@@ -5,6 +5,7 @@ pub(super) mod cutlass;
 mod derived;
 mod json;
 pub(super) mod kernel_tuner;
+pub(super) mod llama_bench;
 pub(super) mod nvbench;
 pub(super) mod t4;
 #[cfg(test)]

@@ -4,7 +4,7 @@ use serde_json::json;
 use crate::{Corpus, Import};
 
 /// The stored samples and the warnings, or the error.
-fn import_as(text: &str, op: Option<&Op>, device: Option<&str>) -> Result<(Vec<Sample>, String), String> {
+pub(super) fn import_as(text: &str, op: Option<&Op>, device: Option<&str>) -> Result<(Vec<Sample>, String), String> {
     let folder = tempfile::tempdir().unwrap();
     let (files, store) = ([folder.path().join("file")], folder.path().join("corpus").display().to_string());
     std::fs::write(&files[0], text).unwrap();
@@ -15,11 +15,11 @@ fn import_as(text: &str, op: Option<&Op>, device: Option<&str>) -> Result<(Vec<S
     Ok((samples, imported.warnings.join("\n")))
 }
 
-fn import(text: &str) -> Vec<Sample> {
+pub(super) fn import(text: &str) -> Vec<Sample> {
     import_as(text, None, Some("given")).unwrap().0
 }
 
-fn lines(samples: &[Sample]) -> Vec<String> {
+pub(super) fn lines(samples: &[Sample]) -> Vec<String> {
     let outcome = |sample: &Sample| sample.time_us.map_or(sample.status.to_string(), |time| time.to_string());
     samples
         .iter()

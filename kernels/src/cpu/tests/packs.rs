@@ -13,7 +13,7 @@ fn native_packs() -> impl Iterator<Item = &'static Pack> {
 #[test]
 fn every_candidate_passes_the_checks_of_its_pack() {
     let mut noise = Noise::default();
-    for pack in Pack::builtin().iter().filter(|pack| pack.runs_on(Backend::Cpu)) {
+    for pack in Pack::builtin().iter().filter(|pack| pack.runs_on(Backend::Cpu) && pack.kind() != PackKind::Command) {
         let mut unreached: BTreeSet<_> = pack.candidate_names().collect();
         for problem in pack.check_problems() {
             let plan = Plan::new(pack, &problem, &device()).unwrap();
@@ -34,7 +34,10 @@ fn every_candidate_passes_the_checks_of_its_pack() {
 fn every_op_has_an_example_and_default_problems_that_run_here() {
     assert_eq!(BTreeSet::from_iter(native_packs().map(Pack::name)), NATIVE_PACKS.map(|(name, _)| name).into());
     let device = device();
-    for op in kernelfleet_ops::builtin::ops() {
+    // A command brings its own code, and here its own models.
+    let needs_a_command =
+        |op: &str| Pack::builtin().iter().any(|it| it.op_name() == op && it.kind() == PackKind::Command);
+    for op in kernelfleet_ops::builtin::ops().iter().filter(|op| !needs_a_command(&op.name)) {
         let packs = || Pack::builtin().iter().filter(|pack| pack.op_name() == op.name && pack.runs_on(Backend::Cpu));
         assert_eq!(packs().flat_map(|pack| pack.default_problems(&device)).take(50).count(), 50, "{}", op.name);
         for pack in packs() {

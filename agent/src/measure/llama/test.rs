@@ -1,0 +1,122 @@
+//! One request as the arguments of a llama.cpp program, and that program's output as a time.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use kernelfleet_ops::Params;
+use serde::Deserialize;
+use serde_json::Value;
+
+pub(super) const BENCH: &str = "llama-bench";
+/// llama-bench runs one sequence. Its own "batch" is only the piece in which a prompt is read.
+pub(super) const BATCHED_BENCH: &str = "llama-batched-bench";
+
+/// The parameters that a pack may vary, by llama-bench's names for them, and the option of each in both programs.
+const OPTIONS: [(&str, &str); 5] =
+    [("flash_attn", "-fa"), ("n_threads", "-t"), ("n_batch", "-b"), ("n_ubatch", "-ub"), ("n_gpu_layers", "-ngl")];
+/// More layers than any model has.
+const ALL_LAYERS: &str = "999";
+/// llama.cpp rounds each sequence's share of the context to this.
+const CONTEXT_STEP: u64 = 256;
+
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Shape {
+    batch: u32,
+    depth: u32,
+    prompt_tokens: u32,
+    new_tokens: u32,
+}
+
+impl Shape {
+    pub const ONE_TOKEN: Self = Self { batch: 1, depth: 0, prompt_tokens: 0, new_tokens: 1 };
+}
+
+#[derive(Clone)]
+pub(super) struct Test {
+    pub file: PathBuf,
+    pub shape: Shape,
+    pub kv_dtype: String,
+}
+
+impl Test {
+    pub fn program(&self) -> &'static str {
+        if self.shape.batch == 1 { BENCH } else { BATCHED_BENCH }
+    }
+
+    /// For a program that runs in the model's folder: llama-bench splits a path at its commas.
+    pub fn arguments(&self, params: &Params, on_gpu: bool) -> Result<Vec<OsString>, String> {
+        let Shape { batch, depth, prompt_tokens, new_tokens } = self.shape;
+        let name = self.file.file_name().unwrap_or_default();
+        if name.as_encoded_bytes().contains(&b',') {
+            return Err(format!("{BENCH} cannot open a file with a comma in its name; rename {}", name.display()));
+        }
+        // Naming the device keeps a Vulkan or a second CUDA device from doing this one's work.
+        let mut words = format!("-dev {}", if on_gpu { "CUDA0" } else { "none" });
+        if !params.contains_key("n_gpu_layers") {
+            words += &format!(" -ngl {}", if on_gpu { ALL_LAYERS } else { "0" });
+        }
+        words += &if batch == 1 {
+            format!(" -p 0 -n 0 -pg {prompt_tokens},{new_tokens} -d {depth} -r 1 -o jsonl")
+        } else {
+            let cached = u64::from(depth) + u64::from(prompt_tokens);
+            // With no steps it divides by zero, and prints what is not JSON.
+            let steps = u64::from(new_tokens.max(1));
+            let context = u64::from(batch) * (cached + steps).next_multiple_of(CONTEXT_STEP);
+            // The program may exit before its last line is written, so a lone sequence follows the one that counts.
+            format!(" -c {context} -npp {cached} -ntg {steps} -npl {batch},1 --output-format jsonl")
+        };
+        let mut arguments = Vec::from_iter(words.split(' ').map(OsString::from));
+        arguments.extend(["-ctk", &self.kv_dtype, "-ctv", &self.kv_dtype, "-m"].map(OsString::from));
+        arguments.push(Path::new(".").join(name).into());
+        for (param, value) in params {
+            let unknown = || format!("`{param}` is not one of {}", OPTIONS.map(|(name, _)| name).join(", "));
+            let (_, option) = OPTIONS.iter().find(|(name, _)| name == param).ok_or_else(unknown)?;
+            arguments.extend([option.into(), value.to_string().into()]);
+        }
+        Ok(arguments)
+    }
+
+    /// `row` is a line of the program's output, perhaps of another test.
+    pub fn time_us(&self, row: &Value) -> Option<f64> {
+        let Shape { batch, prompt_tokens, new_tokens, .. } = self.shape;
+        if batch == 1 {
+            return Some(row["avg_ns"].as_f64()? / 1e3);
+        }
+        let seconds = |key: &str, tokens: u32| if tokens > 0 { row[key].as_f64() } else { Some(0.0) };
+        (row["pl"] == batch).then_some(1e6 * (seconds("t_pp", prompt_tokens)? + seconds("t_tg", new_tokens)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelfleet_ops::{ParamValue, Params};
+    use serde_json::json;
+
+    use super::{Shape, Test};
+
+    fn test([batch, depth, prompt_tokens, new_tokens]: [u32; 4]) -> Test {
+        let shape = Shape { batch, depth, prompt_tokens, new_tokens };
+        Test { file: "/a,b/-m.gguf".into(), shape, kv_dtype: "q8_0".into() }
+    }
+
+    #[test]
+    fn a_gpu_gets_every_layer_unless_the_pack_says_otherwise() {
+        let line = |shape, param: &str| {
+            let params = Params::from([(param.to_owned(), ParamValue::Number(1.0))]);
+            test(shape).arguments(&params, true).map(|words| words.join(" ".as_ref()).into_string().unwrap())
+        };
+        let rest = "-ctk q8_0 -ctv q8_0 -m ./-m.gguf";
+        let one = format!("-dev CUDA0 -ngl 999 -p 0 -n 0 -pg 0,8 -d 300 -r 1 -o jsonl {rest} -fa 1");
+        assert_eq!(line([1, 300, 0, 8], "flash_attn"), Ok(one));
+        let four = format!("-dev CUDA0 -c 2048 -npp 300 -ntg 8 -npl 4,1 --output-format jsonl {rest} -ngl 1");
+        assert_eq!(line([4, 300, 0, 8], "n_gpu_layers"), Ok(four));
+        assert!(line([1, 0, 1, 1], "hf_repo").unwrap_err().contains("`hf_repo` is not one of flash_attn"));
+    }
+
+    #[test]
+    fn filling_the_cache_is_not_timed() {
+        let row = json!({ "pl": 4, "t_pp": 2.0, "t_tg": 0.5 });
+        let shapes = [[4, 16, 0, 8], [4, 0, 16, 0], [4, 0, 16, 8], [2, 0, 16, 8]];
+        assert_eq!(shapes.map(|shape| test(shape).time_us(&row)), [Some(5e5), Some(2e6), Some(2.5e6), None]);
+    }
+}

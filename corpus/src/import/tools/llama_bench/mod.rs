@@ -1,0 +1,130 @@
+//! llama-bench's JSON, JSON Lines and CSV. Each test is one `llm_request`, and its settings are the candidate.
+
+mod log_lines;
+#[cfg(test)]
+mod tests;
+
+use kernelfleet_ops::{Candidate, ParamValue, Params, Sample, Spread};
+
+use super::{Context, Sink, built_in, problem};
+use crate::InputError;
+use crate::import::format::LLAMA_BENCH_COLUMNS;
+use crate::source::Source;
+use crate::table::{Row, Table};
+use crate::time::{TimeUnit, parse_moment};
+
+/// What describes the model and the build. It goes in `extra`.
+const FACTS: [&str; 5] = ["model_type", "model_size", "model_n_params", "build_number", "cpu_info"];
+/// The starts of the names of the other columns that are not settings.
+const RUN: [&str; 13] = [
+    "model_",
+    "build_",
+    "gpu_info",
+    "backends",
+    "type_",
+    "n_prompt",
+    "n_gen",
+    "n_depth",
+    "test_time",
+    "avg_",
+    "stddev_",
+    "samples_",
+    "cpu_info",
+];
+/// Recorded whatever their values, since their defaults differ between builds or machines.
+const MAIN_SETTINGS: [&str; 5] = ["flash_attn", "n_batch", "n_gpu_layers", "n_threads", "n_ubatch"];
+/// Any other setting is recorded unless it is at its default, so that a build with more columns names a candidate alike.
+const DEFAULTS: [(&str, &str); 4] = [("poll", "50"), ("repack", "1"), ("split_mode", "layer"), ("use_mmap", "1")];
+const UNSET: [&str; 4] = ["0", "0x0", "none", "auto"];
+/// These come before the processor in `cpu_info`.
+const BLAS_LIBRARIES: [&str; 6] = ["Accelerate", "BLAS", "BLIS", "MKL", "NVPL", "OpenBLAS"];
+
+pub(in crate::import) fn read(source: &Source, context: &Context<'_>, sink: &mut dyn Sink) -> Result<(), InputError> {
+    let results = source.parquet().is_none().then(|| log_lines::remove(source, sink)).transpose()?;
+    let mut table = Table::open(results.as_ref().unwrap_or(source), &LLAMA_BENCH_COLUMNS)?;
+    LLAMA_BENCH_COLUMNS.iter().try_for_each(|name| table.require(name).map(drop))?;
+    table.learn_notation(&table.find_all(&["avg_ns", "avg_ts", "stddev_ts", "model_size"])?)?;
+    let facts = table.find_all(&FACTS)?;
+    let is_setting = |at: &usize| !RUN.iter().any(|start| table.plain_name(*at).starts_with(start));
+    let settings = Vec::from_iter(table.others(&[]).into_iter().filter(is_setting).map(|at| table.plain_name(at)));
+    sink.watch_extra();
+    table.read_some(|row| {
+        let depth = if row.named("n_depth").is_empty() { 0.0 } else { row.named_number("n_depth")? };
+        let (prompt_tokens, new_tokens) = (row.named_number("n_prompt")?, row.named_number("n_gen")?);
+        let dims = [("depth", depth), ("prompt_tokens", prompt_tokens), ("new_tokens", new_tokens)];
+        let kv_dtype = match (row.named("type_k"), row.named("type_v")) {
+            (keys, values) if keys == values => keys.to_owned(),
+            (keys, values) => format!("{keys}/{values}"),
+        };
+        let time_us = TimeUnit::Nanoseconds.positive_us("avg_ns", row.named_number("avg_ns")?)?;
+        let versions = [("llama_cpp", row.named("build_commit")), ("backends", row.named("backends"))];
+        let stack = versions.iter().filter(|(_, version)| !version.is_empty());
+        let mut sample = Sample {
+            problem: problem("", &dims, &[("model", &model_name(row)?), ("kv_dtype", &kv_dtype)]),
+            candidate: candidate(row, &settings),
+            device: context.device(device(row))?,
+            stack: Vec::from_iter(stack.map(|(part, version)| format!("{part}={version}"))).join(" "),
+            method: "llama_bench".to_owned(),
+            time_us: Some(time_us),
+            spread: spread(row, time_us),
+            measured_at_us: parse_moment(row.named("test_time")),
+            ..Sample::default()
+        };
+        row.keep_in_extra(facts.iter(), &mut sample);
+        context.emit(sink, built_in("llm_request"), sample)
+    })
+}
+
+fn model_name(row: &Row<'_>) -> Result<String, String> {
+    let path = row.named("model_filename");
+    let mut parts = path.strip_suffix(".gguf").unwrap_or(path).rsplit(['/', '\\']);
+    match (parts.next().unwrap_or_default(), parts.next()) {
+        ("", _) => Err(format!("`model_filename` must name a file, but is `{path}`")),
+        // llama.cpp's converter once gave every model this name, and left it to the folder to tell them apart.
+        (name, Some(folder)) if name.starts_with("ggml-model") => Ok(format!("{folder}/{name}")),
+        (name, _) => Ok(name.to_owned()),
+    }
+}
+
+/// A GPU reads long prompts even when it holds no layer, so only `--device none` leaves the work to the CPU.
+fn device<'a>(row: &'a Row<'_>) -> &'a str {
+    match (row.named("gpu_info"), row.named("devices"), row.named("cpu_info")) {
+        ("", _, cpu) | (_, "none", cpu) => {
+            cpu.split_once(", ").filter(|(first, _)| BLAS_LIBRARIES.contains(first)).map_or(cpu, |(_, rest)| rest)
+        }
+        (gpu, ..) => gpu,
+    }
+}
+
+fn candidate(row: &Row<'_>, settings: &[&str]) -> Candidate {
+    let param = |name: &&str| {
+        // CSV writes a switch as a digit, and JSON as a word.
+        let value = match row.named(name) {
+            "" => return None,
+            word if word.eq_ignore_ascii_case("true") => ParamValue::Number(1.0),
+            word if word.eq_ignore_ascii_case("false") => ParamValue::Number(0.0),
+            other => row.named_number(name).map_or_else(|_| ParamValue::parse(other), ParamValue::Number),
+        };
+        let text = value.to_string();
+        let default = DEFAULTS.iter().find(|(setting, _)| setting == name);
+        let is_default = default.map_or(UNSET.contains(&&*text), |(_, default)| text == *default);
+        (MAIN_SETTINGS.contains(name) || !is_default).then(|| ((*name).to_owned(), value))
+    };
+    let params: Params = settings.iter().filter_map(param).collect();
+    let name = params.iter().fold("llama_cpp".to_owned(), |name, (param, value)| format!("{name}:{param}={value}"));
+    Candidate { name, params }
+}
+
+/// The rate's relative spread stands for the time's. `stddev_ns` is summed in integers, which long tests overflow.
+fn spread(row: &Row<'_>, mean_us: f64) -> Spread {
+    let times_ns: Vec<f64> = serde_json::from_str(row.named("samples_ns")).unwrap_or_default();
+    let share = row.named_number("stddev_ts").and_then(|stddev| Ok(stddev / row.named_number("avg_ts")?));
+    Spread {
+        launches: u32::try_from(times_ns.len()).ok().filter(|count| *count > 0),
+        mean_us: Some(mean_us),
+        // One repetition gives 0.
+        stddev_us: share.ok().map(|share| share * mean_us).filter(|stddev| stddev.is_normal() && *stddev > 0.0),
+        min_us: times_ns.into_iter().reduce(f64::min).and_then(|ns| TimeUnit::Nanoseconds.positive_us("", ns).ok()),
+        ..Spread::default()
+    }
+}
