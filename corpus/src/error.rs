@@ -41,12 +41,14 @@ impl CorpusError {
 pub struct InputError {
     file: PathBuf,
     place: Option<String>,
-    cause: String,
+    pub(crate) cause: String,
+    /// Where the rows that were read are a later piece of the file.
+    pub(crate) rows_before: usize,
 }
 
 impl InputError {
     pub(crate) fn new(file: &Path, cause: impl fmt::Display) -> Self {
-        Self { file: file.to_owned(), place: None, cause: cause.to_string() }
+        Self { file: file.to_owned(), place: None, cause: cause.to_string(), rows_before: 0 }
     }
 
     /// `place` is a row, or an entry of a file that has no rows.
@@ -55,6 +57,7 @@ impl InputError {
     }
 
     pub(crate) fn at_row(self, row: usize) -> Self {
+        let row = self.rows_before + row;
         self.at(format_args!("row {row}"))
     }
 }

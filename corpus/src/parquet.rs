@@ -13,7 +13,8 @@ use polars::prelude::{ArrayRef, ArrowSchema, PolarsError, PolarsResult};
 use polars_buffer::Buffer;
 use polars_parquet::parquet::page::CompressedPage;
 use polars_parquet::read::{
-    BasicDecompressor, FileMetadata, PageReader, RowGroupMetadata, column_iter_to_arrays, infer_schema, read_metadata,
+    BasicDecompressor, FileMetadata, Filter, PageReader, RowGroupMetadata, column_iter_to_arrays, infer_schema,
+    read_metadata,
 };
 
 pub(crate) enum ParquetBytes {
@@ -86,6 +87,16 @@ impl ParquetFile {
 
     /// The column's values in this group, in pieces that add up to the group's rows.
     pub(crate) fn column(&self, group: &RowGroupMetadata, name: &str) -> Result<Vec<ArrayRef>, String> {
+        self.column_rows(group, name, 0..group.num_rows())
+    }
+
+    /// Decodes only these of the group's rows.
+    pub(crate) fn column_rows(
+        &self,
+        group: &RowGroupMetadata,
+        name: &str,
+        rows: Range<usize>,
+    ) -> Result<Vec<ArrayRef>, String> {
         guarded(|| {
             let missing = || PolarsError::ColumnNotFound(name.to_owned().into());
             let field = self.schema.get(name).ok_or_else(missing)?;
@@ -101,8 +112,9 @@ impl ParquetFile {
                 pages.push(BasicDecompressor::new(reader(), Vec::new()));
                 types.push(&chunk.descriptor().descriptor.primitive_type);
             }
-            let (arrays, _) = column_iter_to_arrays(pages, types, field.clone(), None)?;
-            if arrays.iter().map(|array| array.len()).sum::<usize>() != group.num_rows() {
+            let filter = (rows.len() < group.num_rows()).then(|| Filter::Range(rows.clone()));
+            let (arrays, _) = column_iter_to_arrays(pages, types, field.clone(), filter)?;
+            if arrays.iter().map(|array| array.len()).sum::<usize>() != rows.len() {
                 return Err(PolarsError::ShapeMismatch(format!("`{name}` has the wrong length").into()));
             }
             Ok(arrays)

@@ -19,6 +19,7 @@ const MAX_OP_FILE_BYTES: u64 = 1 << 20;
 pub(crate) struct Source {
     path: PathBuf,
     bytes: Buffer<u8>,
+    rows_before: usize,
 }
 
 impl Source {
@@ -28,11 +29,23 @@ impl Source {
 
     fn read_within(path: &Path, limit: u64) -> Result<Self, InputError> {
         let bytes = load(path, limit).map_err(|cause| InputError::new(path, cause))?;
-        Ok(Self { path: path.to_owned(), bytes: bytes.into() })
+        Ok(Self::piece(path, bytes, 0))
+    }
+
+    /// Part of a file that is too long to hold.
+    pub(crate) fn piece(path: &Path, bytes: Vec<u8>, rows_before: usize) -> Self {
+        Self { path: path.to_owned(), bytes: bytes.into(), rows_before }
+    }
+
+    /// Other contents under the same name.
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        Self { path: self.path.clone(), bytes: text.into_bytes().into(), ..*self }
     }
 
     pub(crate) fn error(&self, cause: impl std::fmt::Display) -> InputError {
-        InputError::new(&self.path, cause)
+        let mut error = InputError::new(&self.path, cause);
+        error.rows_before = self.rows_before;
+        error
     }
 
     pub(crate) fn is_blank(&self) -> bool {
@@ -61,7 +74,7 @@ pub fn read_op(path: &Path, is_device_column: impl Fn(&str) -> bool) -> Result<O
     Op::from_toml(source.text()?, is_device_column).map_err(|cause| source.error(cause))
 }
 
-fn load(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
+pub(crate) fn load(path: &Path, limit: u64) -> Result<Vec<u8>, String> {
     let unreadable = |error: io::Error| format!("cannot read it: {error}");
     let too_large = |what| format!("{what} more than the limit of {} MiB", limit >> 20);
     let file = File::open(path).map_err(unreadable)?;

@@ -5,7 +5,6 @@ use std::fmt::{self, Write};
 use polars::prelude::{ArrayRef, PolarsError};
 use polars_arrow::array::{Array, PrimitiveArray, StaticArray, Utf8ViewArray, get_display};
 use polars_arrow::datatypes::ArrowDataType;
-use polars_buffer::Buffer;
 
 use super::VisitCells;
 use crate::InputError;
@@ -14,11 +13,13 @@ use crate::source::{MAX_BYTES, Source};
 
 /// What one decoded cell takes at most, beside the text of long strings.
 const CELL_BYTES: u64 = 16;
+/// Decoded at once: 32 MiB. Writers put a million rows in a group, however wide.
+const SLICE_CELLS: usize = 2 << 20;
 
 /// A few bytes of Parquet can stand for billions of rows, so the limit applies to the decoded size of a row group.
-pub(super) fn open(bytes: Buffer<u8>) -> Result<ParquetFile, String> {
+pub(super) fn open(bytes: ParquetBytes) -> Result<ParquetFile, String> {
     const MAX_ROWS: usize = 100_000_000;
-    let file = ParquetFile::open(ParquetBytes::Memory(bytes))?;
+    let file = ParquetFile::open(bytes)?;
     let mut rows = 0usize;
     for group in file.groups() {
         let cells = (group.num_rows() as u64).saturating_mul(group.n_columns() as u64);
@@ -37,12 +38,17 @@ pub(super) fn open(bytes: Buffer<u8>) -> Result<ParquetFile, String> {
 pub(super) fn read(source: &Source, file: &ParquetFile, visit: VisitCells<'_>) -> Result<(), InputError> {
     let mut cells = vec![String::new(); file.column_names().count()];
     let mut row = 0;
-    for group in file.groups() {
-        let columns: Result<Vec<_>, _> = file.column_names().map(|name| file.column(group, name)).collect();
+    let step = (SLICE_CELLS / cells.len().max(1)).max(1);
+    let slices = file.groups().iter().flat_map(|group| {
+        (0..group.num_rows()).step_by(step).map(move |start| (group, start..group.num_rows().min(start + step)))
+    });
+    for (group, rows) in slices {
+        let columns = file.column_names().map(|name| file.column_rows(group, name, rows.clone()));
+        let columns: Result<Vec<_>, _> = columns.collect();
         let columns = columns.map_err(|cause| source.error(cause))?;
         let writers = guarded(|| Ok(columns.iter().map(|arrays| column_writer(arrays)).collect::<Vec<_>>()));
         let writers = writers.map_err(|cause| source.error(cause))?;
-        for index in 0..group.num_rows() {
+        for index in 0..rows.len() {
             row += 1;
             cells.iter_mut().for_each(String::clear);
             let unprintable = |_| PolarsError::ComputeError("a value is out of range".into());

@@ -54,6 +54,17 @@ impl<'a> Delimited<'a> {
         self.separator == b';'
     }
 
+    /// The header as it is written, and where the last row begins. `None` if there is no row before that one.
+    pub(super) fn header_and_last_row(&self) -> Option<(&'a str, usize)> {
+        let (mut reader, mut record) = (reader(self.text, self.separator), StringRecord::new());
+        let mut starts = std::iter::from_fn(|| {
+            reader.read_record(&mut record).ok().filter(|more| *more)?;
+            record.position().map(|position| position.byte() as usize)
+        });
+        let header = &self.text[starts.nth(self.skipped - 1)?..starts.next()?];
+        Some((header.trim_matches(['\n', '\r']), starts.last()?))
+    }
+
     pub(super) fn read(&self, source: &Source, visit: VisitCells<'_>) -> Result<(), InputError> {
         let (mut reader, mut record) = (reader(self.text, self.separator), StringRecord::new());
         let (mut cells, mut lines) = (vec![String::new(); self.width], Lines::default());

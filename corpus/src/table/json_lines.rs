@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
@@ -25,6 +25,17 @@ fn next_value(mut text: &str) -> &str {
             return text;
         }
         text = text.split_once(['\n', '\r']).map_or("", |(_, rest)| rest);
+    }
+}
+
+/// Where the last object of the table begins, in a text that may be cut short. `None` if that is the first.
+pub(super) fn last_row(text: &str) -> Option<usize> {
+    let (mut rest, mut last) = (next_value(text), None);
+    loop {
+        let mut objects = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        let after = objects.next().and_then(Result::ok).map(|_| next_value(&rest[objects.byte_offset()..]));
+        let Some(after) = after.filter(|after| after.starts_with('{')) else { return last };
+        (rest, last) = (after, Some(text.len() - after.len()));
     }
 }
 

@@ -7,18 +7,21 @@ mod header;
 mod json_lines;
 mod measurements;
 mod number;
+mod pieces;
 mod shapes;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 pub use delimited::csv_text;
 pub use devices::read_devices;
 pub(crate) use measurements::MeasurementTable;
 pub use measurements::{read_measurements, scan_measurements};
 pub use shapes::{Query, QueryTable, read_counted_problems, read_problems, read_queries};
+pub use trace::{Trace, Unread};
 
 use crate::InputError;
-use crate::parquet::ParquetFile;
+use crate::parquet::{ParquetBytes, ParquetFile};
 use crate::source::Source;
 use delimited::Delimited;
 use header::plain_name;
@@ -57,18 +60,23 @@ type VisitCells<'a> = &'a mut dyn FnMut(usize, &[String]) -> Result<(), InputErr
 impl<'a> Table<'a> {
     /// `expected` holds column names that tell the header from any titles above it.
     pub(crate) fn open(source: &'a Source, expected: &[&str]) -> Result<Self, InputError> {
-        let (columns, body) = if let Some(bytes) = source.parquet() {
-            let file = columnar::open(bytes).map_err(|cause| source.error(cause))?;
-            (file.column_names().map(str::to_owned).collect(), Body::Parquet(Box::new(file)))
-        } else {
-            let text = source.text()?;
-            if json_lines::is_json(text) {
-                (json_lines::columns(source, text)?, Body::JsonLines(text))
-            } else {
-                let (columns, body) = Delimited::open(text, expected).map_err(|cause| source.error(cause))?;
-                (columns, Body::Delimited(body))
-            }
-        };
+        if let Some(bytes) = source.parquet() {
+            return Self::open_parquet(source, ParquetBytes::Memory(bytes));
+        }
+        let text = source.text()?;
+        if json_lines::is_json(text) {
+            return Self::new(source, json_lines::columns(source, text)?, Body::JsonLines(text));
+        }
+        let (columns, body) = Delimited::open(text, expected).map_err(|cause| source.error(cause))?;
+        Self::new(source, columns, Body::Delimited(body))
+    }
+
+    fn open_parquet(source: &'a Source, bytes: ParquetBytes) -> Result<Self, InputError> {
+        let file = columnar::open(bytes).map_err(|cause| source.error(cause))?;
+        Self::new(source, file.column_names().map(str::to_owned).collect(), Body::Parquet(Box::new(file)))
+    }
+
+    fn new(source: &'a Source, columns: Vec<String>, body: Body<'a>) -> Result<Self, InputError> {
         if columns.len() > MAX_COLUMNS {
             return Err(source.error(format!("the table has more than the limit of {MAX_COLUMNS} columns")));
         }

@@ -91,17 +91,22 @@ impl<'a> ShapeColumns<'a> {
         let fields: Vec<&str> = op.dims.iter().chain(&op.labels).map(String::as_str).collect();
         let common = ["device", "candidate", "time_ns", "time_us", "time_ms", "time_s"];
         let table = Table::open(source, &[fields.as_slice(), &common].concat())?;
+        let shape = Self::find(&table, op, &fields)?;
+        Ok((table, shape))
+    }
+
+    /// `fields` are the dims and labels of every op that the table may hold.
+    pub(super) fn find(table: &Table<'_>, op: &'a Op, fields: &[&str]) -> Result<Self, InputError> {
         let (mut dims, mut labels) = (Vec::new(), Vec::new());
-        for name in fields.iter().copied() {
-            match table.find_beside(name, &fields)? {
+        for name in op.dims.iter().chain(&op.labels).map(String::as_str) {
+            match table.find_beside(name, fields)? {
                 Some(column) if op.has_dim(name) => dims.push((name, column)),
                 Some(column) => labels.push((name, column)),
                 None if op.has_label(name) || op.defaults.contains_key(name) => {}
                 None => return Err(table.missing(&format!("`{name}`, which {} needs", op.name))),
             }
         }
-        let shape = Self { op, dims, labels, candidate: table.find("candidate")?, params: param_columns(&table)? };
-        Ok((table, shape))
+        Ok(Self { op, dims, labels, candidate: table.find("candidate")?, params: param_columns(table)? })
     }
 
     pub(super) fn numeric(&self) -> Vec<usize> {

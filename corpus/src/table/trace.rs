@@ -1,0 +1,175 @@
+//! Traces: tables of launches in order, of any mix of ops. They are streamed, and may be read more than once.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use kernelfleet_ops::{Op, Problem, printable};
+use tempfile::TempPath;
+
+use super::pieces::for_each_piece;
+use super::shapes::ShapeColumns;
+use super::{Row, Table};
+use crate::InputError;
+
+/// Of unknown ops, and of unused columns.
+const MAX_NAMES: usize = 64;
+const MAX_NAME_CHARACTERS: usize = 100;
+/// Whole numbers are exact up to here.
+const MAX_COUNT: f64 = 1e15;
+
+pub struct Trace<'a> {
+    path: PathBuf,
+    /// Of a pipe, which can be read only once.
+    copy: Option<TempPath>,
+    ops: Vec<&'a Op>,
+    default_op: Option<&'a Op>,
+}
+
+/// What a trace held besides launches of the known ops.
+#[derive(Debug, Default, PartialEq)]
+pub struct Unread {
+    pub rows: u64,
+    /// The first ops of those rows, with their numbers of rows.
+    pub ops: BTreeMap<String, u64>,
+    pub columns: BTreeSet<String>,
+}
+
+impl<'a> Trace<'a> {
+    /// `default_op` stands in where a row names none.
+    pub fn open(path: &Path, ops: Vec<&'a Op>, default_op: Option<&'a Op>) -> Result<Self, InputError> {
+        let copy = || -> io::Result<_> {
+            let (mut file, mut copy) = (File::open(path)?, tempfile::NamedTempFile::new()?);
+            io::copy(&mut file, &mut copy).map(|_| copy.into_temp_path())
+        };
+        let copy = (!path.is_file()).then(copy).transpose();
+        let copy = copy.map_err(|error| InputError::new(path, format!("cannot read it: {error}")))?;
+        Ok(Self { path: path.to_owned(), copy, ops, default_op })
+    }
+
+    /// Visits each complete problem, with how often it was launched. A trace without any is an error.
+    pub fn read(&self, mut visit: impl FnMut(&Problem, f64) -> Result<(), String>) -> Result<Unread, InputError> {
+        let fields: Vec<_> = self.ops.iter().flat_map(|op| op.dims.iter().chain(&op.labels)).map(|it| &**it).collect();
+        let expected = Vec::from_iter(BTreeSet::from_iter(fields.iter().copied().chain(["op", "count"])));
+        let (mut unread, mut any) = (Unread::default(), false);
+        for_each_piece((self.copy.as_deref().unwrap_or(&self.path), &self.path), &expected, |table| {
+            self.read_piece(table, &fields, &mut unread, &mut |problem, count| {
+                any = true;
+                visit(problem, count)
+            })
+        })?;
+        let cause = match unread.ops.keys().next() {
+            _ if any => return Ok(unread),
+            None => "the trace has no launches".to_owned(),
+            Some(op) => {
+                let known = Vec::from_iter(self.ops.iter().map(|op| op.name.as_str())).join(", ");
+                format!("the weight file has none of its ops, such as `{op}` (it has {known})")
+            }
+        };
+        Err(InputError::new(&self.path, cause))
+    }
+
+    fn read_piece(
+        &self,
+        mut table: Table<'_>,
+        fields: &[&str],
+        unread: &mut Unread,
+        visit: &mut dyn FnMut(&Problem, f64) -> Result<(), String>,
+    ) -> Result<(), InputError> {
+        // An op's own dim or label wins the names `op` and `count`.
+        let owns = |op: &Op, name: &str| op.has_dim(name) || op.has_label(name);
+        let op_column = table.find("op")?.filter(|_| !self.default_op.is_some_and(|op| owns(op, "op")));
+        let count_column = table.find("count")?;
+        if op_column.is_none() && self.default_op.is_none() {
+            return Err(table.missing("`op`; add one, or name the op with --op"));
+        }
+        // A missing column matters only once a row needs it.
+        let shapes: Vec<_> = self.ops.iter().map(|op| ShapeColumns::find(&table, op, fields)).collect();
+        let found = || shapes.iter().flatten();
+        table.learn_notation(&Vec::from_iter(BTreeSet::from_iter(
+            found().flat_map(ShapeColumns::numeric).chain(count_column),
+        )))?;
+        let used: Vec<_> = found().flat_map(ShapeColumns::used).chain(op_column).chain(count_column).collect();
+        let unused = table.others(&used).into_iter().take(MAX_NAMES - unread.columns.len());
+        unread.columns.extend(unused.map(|column| printable(&table.columns[column], MAX_NAME_CHARACTERS)));
+        let read = table.read(|row| {
+            let name = Some(row.text(op_column)).filter(|name| !name.is_empty());
+            let name = name.or(self.default_op.map(|op| op.name.as_str())).ok_or("`op` is empty")?;
+            let Some((op, shape)) = self.ops.iter().zip(&shapes).find(|(op, _)| op.name == name) else {
+                unread.skip(name);
+                return Ok(());
+            };
+            let problem = shape.as_ref().map_err(|error| error.cause.clone())?.problem(row)?;
+            let count = count(row, count_column.filter(|_| !owns(op, "count")))?;
+            if count > 0.0 { visit(&problem, count) } else { Ok(()) }
+        });
+        read.map(drop)
+    }
+}
+
+fn count(row: &Row<'_>, column: Option<usize>) -> Result<f64, String> {
+    match row.number(column)?.unwrap_or(1.0) {
+        count if (0.0..=MAX_COUNT).contains(&count) && count.fract() == 0.0 => Ok(count),
+        _ => Err(format!("`count` must be a whole number from 0 to {MAX_COUNT:e}, but is `{}`", row.text(column))),
+    }
+}
+
+impl Unread {
+    fn skip(&mut self, op: &str) {
+        let op = printable(op, MAX_NAME_CHARACTERS);
+        self.rows += 1;
+        if self.ops.len() < MAX_NAMES || self.ops.contains_key(&op) {
+            *self.ops.entry(op).or_default() += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use kernelfleet_ops::builtin;
+
+    use super::Trace;
+
+    /// Each row's first dim, or the error.
+    fn read(bytes: &[u8]) -> Result<Vec<f64>, String> {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        let (trace, mut tokens) = (Trace::open(file.path(), vec![builtin::op("swiglu").unwrap()], None), Vec::new());
+        let read = trace.unwrap().read(|problem, _| {
+            tokens.push(problem.dims["tokens"]);
+            Ok(())
+        });
+        read.map(|_| tokens).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn no_row_is_lost_or_renumbered_between_pieces() {
+        // Three pieces, whose ends fall inside notes that look like the start of a row.
+        let (rows, padding) = (1000, "é".repeat(4300));
+        let csv = |tokens: &str| format!("swiglu;{tokens};8;\"{padding}\r\nswiglu;1;1;\"\r\n");
+        let json =
+            |tokens: &str| format!("{{\"op\":\"swiglu\",\n\"tokens\":{tokens},\"ffn\":8,\"_\":\"{padding}}},{{\"}},\n");
+        let forms: [(&str, &dyn Fn(&str) -> String, &str); 3] =
+            [("\u{feff}A title\r\nop;tokens;ffn;note\r\n", &csv, ""), ("[\n\n", &json, "]"), ("\n\n", &json, "")];
+        for (opening, row, closing) in forms {
+            let body: String = (0..rows).map(|tokens| row(&tokens.to_string())).collect();
+            assert_eq!(read([opening, &body, closing].concat().as_bytes()), Ok((0..rows).map(f64::from).collect()));
+            let error = read([opening, &body, &row("-1"), closing].concat().as_bytes()).unwrap_err();
+            assert!(error.contains(", row 2003: `tokens` must be"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_long_trace_that_is_cut_short_is_refused() {
+        let row = format!("{{\"op\":\"swiglu\",\"tokens\":1,\"ffn\":8,\"_\":\"{}\"}},", "x".repeat(50_000));
+        assert!(read(format!("[{}", row.repeat(100)).as_bytes()).unwrap_err().ends_with("array is cut short"));
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        gzip.write_all(row.repeat(100).as_bytes()).unwrap();
+        let gzip = gzip.finish().unwrap();
+        assert_eq!(read(&gzip).map(|rows| rows.len()), Ok(100));
+        assert!(read(&gzip[..gzip.len() - 20]).unwrap_err().contains("cannot read it"));
+    }
+}
