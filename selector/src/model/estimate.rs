@@ -3,7 +3,7 @@
 use super::calibration::Site;
 use super::features::Subject;
 use super::panel::Panel;
-use super::roofline::Work;
+use super::roofline::{Roofline, Work};
 use super::setting::{Setting, Source, Surroundings, has_specs};
 use super::{Contender, Head};
 use crate::Basis;
@@ -83,6 +83,17 @@ impl Setting<'_> {
         let work = self.model.layout.work(&self.model.section, &query);
         let prior = self.prior(&query, contender, work, None);
         (prior.curve.log_time, self.site(&query, contender, work, prior))
+    }
+
+    /// The roofline that was fitted on this device and these labels, or else moved to them.
+    pub fn roofline(&self) -> Roofline {
+        self.typical.or(self.sources[0].moved).unwrap_or(self.sources[0].series.roofline)
+    }
+
+    /// A problem's work, without a pick: formulas see the parameters of the first candidate that ran.
+    pub fn work(&self, dims: &[f64]) -> Work {
+        let contender = self.model.contender_at(self.sources[0].series.ran[0]);
+        self.model.layout.work(&self.model.section, &self.subject(dims, contender))
     }
 
     /// The standard deviation of log time between repeats.
@@ -234,8 +245,7 @@ impl Setting<'_> {
             let donors = self.model.donors(&self.device, &self.labels, &Surroundings::default());
             donors.iter().map(|donor| self.curve(query, contender, work, donor, None).log_time).collect()
         };
-        let source = &self.sources[0];
-        let roofline = self.typical.or(source.moved).unwrap_or(source.series.roofline);
+        let roofline = self.roofline();
         let (time, compute, memory) = (roofline.time_us(work), roofline.compute_us(work), roofline.memory_us(work));
         let launch = roofline.launch_us / time;
         let computing = compute * compute / (compute * compute + memory * memory).max(f64::MIN_POSITIVE);

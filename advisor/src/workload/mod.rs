@@ -1,0 +1,51 @@
+//! Says what a stream of kernel launches is bound by, and which known pattern it follows.
+//!
+//! ```no_run
+//! use kernelfleet_advisor::workload::{Monitor, Patterns};
+//! use kernelfleet_advisor::{Device, Selector};
+//!
+//! let selector = Selector::load("weights.safetensors")?;
+//! let patterns = Patterns::load("patterns.json")?; // from `kernelfleet workload --save`
+//! let mut monitor = Monitor::new(&selector, &Device::new("h100_sxm"), &patterns);
+//! // On each launch:
+//! if let Some(window) = monitor.observe("matmul", &[("m", 1.0), ("n", 4096.0), ("k", 4096.0)], &[("dtype", "bf16")])? {
+//!     println!("{}, in pattern {:?}", window.class(), window.pattern());
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod advice;
+mod class;
+mod features;
+mod launch;
+mod monitor;
+mod patterns;
+mod shapes;
+mod survey;
+
+pub use class::{Class, Load};
+use kernelfleet_selector::SelectError;
+use launch::MAX_VARIANTS;
+pub use monitor::{Monitor, Window};
+pub use patterns::{Patterns, PatternsError};
+use survey::Survey;
+
+/// Why a launch could not be taken.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum WorkloadError {
+    /// An op that the weight file lacks, a bad problem, or no device.
+    #[error(transparent)]
+    Select(#[from] SelectError),
+    #[error("there are more than {MAX_VARIANTS} combinations of op and labels, as of {0}: does a label hold an id?")]
+    TooManyLabels(String),
+}
+
+/// The seam that kernelfleet's trainer and command line use. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use super::advice::{Advice, FasterPrecision, Labels, OpAdvice, Shape, Time};
+    pub use super::features::Point;
+    pub use super::patterns::{MAX_WINDOW, Pattern};
+    pub use super::survey::{Phase, Survey, Tally};
+}

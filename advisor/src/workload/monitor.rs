@@ -1,0 +1,140 @@
+//! Cuts a stream of launches into windows, classes each, and finds its pattern.
+
+use kernelfleet_ops::Problem;
+use kernelfleet_selector::{SelectError, Selector};
+
+use super::features::Point;
+use super::launch::{Launch, Variants};
+use super::{Class, Load, Patterns, WorkloadError};
+use crate::Device;
+
+/// Classifies a live stream of launches, in constant memory.
+#[derive(Debug)]
+pub struct Monitor<'a> {
+    pub(super) variants: Variants<'a>,
+    pub(super) patterns: &'a Patterns,
+    pub(super) centres: Vec<Centre>,
+    open: Vec<Launch>,
+    closed_rows: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Centre {
+    pub pattern: usize,
+    values: Vec<(usize, f64)>,
+    squared_length: f64,
+}
+
+/// Some consecutive launches.
+#[derive(Clone, Debug)]
+pub struct Window<'a> {
+    pub(super) start: u64,
+    pub(super) launches: Vec<Launch>,
+    point: Point,
+    load: Load,
+    /// The nearest within reach.
+    pub(super) centre: Option<usize>,
+    pattern: Option<&'a str>,
+}
+
+impl<'a> Monitor<'a> {
+    pub fn new(selector: &'a Selector, device: &Device, patterns: &'a Patterns) -> Self {
+        let (mut variants, mut centres) = (Variants::new(selector, device), Vec::new());
+        for (pattern, saved) in patterns.patterns.iter().enumerate() {
+            for centre in &saved.centres {
+                let numbered = centre.iter().map(|(name, value)| (variants.vocabulary.number(name.clone()), *value));
+                let values: Vec<_> = numbered.map(|(feature, value)| (feature, f64::from(value))).collect();
+                let squared_length = values.iter().map(|(_, value)| value * value).sum();
+                centres.push(Centre { pattern, values, squared_length });
+            }
+        }
+        Self { variants, patterns, centres, open: Vec::new(), closed_rows: 0 }
+    }
+
+    /// Takes one launch, and returns the window that it completes, if any. After an error the launch is not counted.
+    pub fn observe(
+        &mut self,
+        op: &str,
+        dims: &[(&str, f64)],
+        labels: &[(&str, &str)],
+    ) -> Result<Option<Window<'a>>, WorkloadError> {
+        let problem = self.variants.selector.file().op(op)?.op().complete(Problem {
+            op: op.to_owned(),
+            dims: dims.iter().map(|(name, value)| ((*name).to_owned(), *value)).collect(),
+            labels: labels.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect(),
+        });
+        self.observe_row(&problem.map_err(|error| SelectError::BadProblem(error.to_string()))?, 1.0)
+    }
+
+    /// A complete problem that was launched `count` times, more than zero.
+    #[doc(hidden)]
+    pub fn observe_row(&mut self, problem: &Problem, count: f64) -> Result<Option<Window<'a>>, WorkloadError> {
+        self.open.push(self.variants.launch(problem, count)?);
+        Ok(if self.open.len() == self.patterns.window.get() { self.flush() } else { None })
+    }
+
+    /// Closes the window early, if it holds any launch. A short window may fit no pattern.
+    pub fn flush(&mut self) -> Option<Window<'a>> {
+        let launches = Some(std::mem::take(&mut self.open)).filter(|launches| !launches.is_empty())?;
+        let total: f64 = launches.iter().map(|launch| launch.count).sum();
+        let (mut point, mut load, start) = (Point::default(), Load::default(), self.closed_rows);
+        for launch in &launches {
+            self.variants.encode(launch).for_each(|(feature, value)| point.add(feature, value * launch.count / total));
+            load += launch.load;
+        }
+        self.closed_rows += launches.len() as u64;
+        let centre = self.nearest(&point);
+        let pattern = centre.map(|centre| self.patterns.patterns[self.centres[centre].pattern].name.as_str());
+        Some(Window { start, launches, point, load, centre, pattern })
+    }
+
+    fn nearest(&self, point: &Point) -> Option<usize> {
+        let squared_length: f64 = point.0.iter().map(|value| f64::from(*value).powi(2)).sum();
+        let within_reach = self.centres.iter().enumerate().filter_map(|(number, centre)| {
+            let product: f64 = centre.values.iter().map(|(feature, value)| value * point.at(*feature)).sum();
+            let squared_distance = squared_length - 2.0 * product + centre.squared_length;
+            (squared_distance <= self.patterns.patterns[centre.pattern].reach.powi(2))
+                .then_some((number, squared_distance))
+        });
+        within_reach.min_by(|left, right| left.1.total_cmp(&right.1)).map(|(number, _)| number)
+    }
+
+    /// By their numbers in points.
+    #[doc(hidden)]
+    pub fn feature_names(&self) -> &[String] {
+        &self.variants.vocabulary.names
+    }
+}
+
+impl Centre {
+    pub fn point(&self) -> Point {
+        let mut point = Point::default();
+        self.values.iter().for_each(|(feature, value)| point.add(*feature, *value));
+        point
+    }
+}
+
+impl<'a> Window<'a> {
+    /// Its place in the stream, counting launches from 0.
+    pub fn span(&self) -> std::ops::Range<u64> {
+        self.start..self.start + self.launches.len() as u64
+    }
+
+    pub fn class(&self) -> Class {
+        self.load.class()
+    }
+
+    pub fn load(&self) -> Load {
+        self.load
+    }
+
+    /// `None` for work that is new, and often for a window in which one pattern gives way to another.
+    pub fn pattern(&self) -> Option<&'a str> {
+        self.pattern
+    }
+
+    #[doc(hidden)]
+    pub fn point(&self) -> &Point {
+        &self.point
+    }
+}

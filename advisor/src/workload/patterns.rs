@@ -1,0 +1,137 @@
+//! Saved patterns: a small JSON file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::Read;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+const FORMAT: &str = "kernelfleet-patterns";
+/// Covers the layout, and what features mean.
+const VERSION: u64 = 1;
+/// Files that we write have under 100 kB.
+const MAX_FILE_BYTES: u64 = 16 << 20;
+/// A few windows of launches are held in memory.
+pub const MAX_WINDOW: usize = 100_000;
+
+/// The patterns that `kernelfleet workload --save` found in a trace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Patterns {
+    pub(super) window: NonZeroUsize,
+    pub(super) patterns: Vec<Pattern>,
+}
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pattern {
+    pub name: String,
+    /// How far from the nearest centre a window may lie.
+    pub reach: f64,
+    /// Several, since a pattern whose sizes drift is not round. Each maps features to values.
+    pub centres: Vec<BTreeMap<String, f32>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    format: String,
+    version: u64,
+    window: NonZeroUsize,
+    patterns: Vec<Pattern>,
+}
+
+/// Why saved patterns could not be loaded.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PatternsError {
+    #[error("cannot read {path}: {cause}")]
+    Unreadable { path: PathBuf, cause: std::io::Error },
+    #[error("not a file of patterns, as `kernelfleet workload --save` writes: {0}")]
+    NotPatterns(String),
+    #[error("the patterns have format version {found}, but this kernelfleet reads up to {VERSION}: upgrade it")]
+    TooNew { found: u64 },
+    #[error("the patterns are damaged: {0}")]
+    Damaged(String),
+}
+
+impl Patterns {
+    /// No patterns, for a [`Monitor`](super::Monitor) that only classes windows of this many launches.
+    pub fn none(window: NonZeroUsize) -> Self {
+        Self::new(window, Vec::new())
+    }
+
+    #[doc(hidden)]
+    pub fn new(window: NonZeroUsize, patterns: Vec<Pattern>) -> Self {
+        Self { window, patterns }
+    }
+
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, PatternsError> {
+        let mut text = String::new();
+        let read = File::open(&path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text));
+        if read.map_err(|cause| PatternsError::Unreadable { path: path.as_ref().into(), cause })? as u64
+            > MAX_FILE_BYTES
+        {
+            return Err(PatternsError::NotPatterns(format!("it has more than {} MiB", MAX_FILE_BYTES >> 20)));
+        }
+        Self::from_json(&text)
+    }
+
+    pub fn from_json(text: &str) -> Result<Self, PatternsError> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: String,
+            version: u64,
+        }
+        let text = text.trim_start_matches('\u{feff}');
+        match serde_json::from_str(text).map_err(|error| PatternsError::NotPatterns(error.to_string()))? {
+            Header { format, .. } if format != FORMAT => Err(PatternsError::NotPatterns(format!("it is `{format}`"))),
+            Header { version, .. } if version > VERSION => Err(PatternsError::TooNew { found: version }),
+            _ => serde_json::from_str(text).map_err(|error| PatternsError::Damaged(error.to_string())),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("its keys are strings") + "\n"
+    }
+
+    /// Launches in a window.
+    pub fn window(&self) -> NonZeroUsize {
+        self.window
+    }
+
+    pub fn names(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.patterns.iter().map(|pattern| pattern.name.as_str())
+    }
+}
+
+impl TryFrom<Stored> for Patterns {
+    type Error = String;
+
+    fn try_from(Stored { version, window, patterns, .. }: Stored) -> Result<Self, String> {
+        if version != VERSION {
+            return Err(format!("`version` must be {VERSION}, but is {version}"));
+        }
+        if window.get() > MAX_WINDOW {
+            return Err(format!("`window` must be at most {MAX_WINDOW}, but is {window}"));
+        }
+        let mut names = BTreeSet::new();
+        for Pattern { name, reach, centres } in &patterns {
+            if name.is_empty() || !names.insert(name) {
+                return Err(format!("each pattern needs a name of its own, but one is called `{name}`"));
+            }
+            let are_shares = centres.iter().flat_map(BTreeMap::values).all(|share| (0.0..=1.0).contains(share));
+            if *reach < 0.0 || centres.is_empty() || !are_shares {
+                return Err(format!("`{name}` needs a reach of 0 or more, and centres with values from 0 to 1"));
+            }
+        }
+        Ok(Self { window, patterns })
+    }
+}
+
+impl From<Patterns> for Stored {
+    fn from(Patterns { window, patterns }: Patterns) -> Self {
+        Self { format: FORMAT.to_owned(), version: VERSION, window, patterns }
+    }
+}

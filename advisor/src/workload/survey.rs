@@ -1,0 +1,144 @@
+//! Follows a whole trace through its patterns: where each phase begins, and what each pattern holds.
+
+use std::collections::BTreeMap;
+
+use kernelfleet_ops::Problem;
+
+use super::launch::Launch;
+use super::shapes::Shapes;
+use super::{Class, Load, Monitor, Window, WorkloadError};
+
+/// Later phases are counted, and not listed.
+const MAX_LISTED_PHASES: usize = 10_000;
+/// A feature that a centre lacks is rare there, not impossible.
+const UNSEEN_SHARE: f64 = 1e-3;
+
+/// What a trace spent in one pattern, or outside them all.
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub launches: f64,
+    pub load: Load,
+    pub phases: u64,
+    pub(super) shapes: Shapes,
+}
+
+/// A run of rows in one pattern. Here and below, `None` stands for no pattern.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Phase {
+    pub pattern: Option<usize>,
+    /// From 0.
+    pub start: u64,
+    pub rows: u64,
+}
+
+#[derive(Debug)]
+pub struct Survey<'a> {
+    pub(super) monitor: Monitor<'a>,
+    pub tallies: BTreeMap<Option<usize>, Tally>,
+    pub windows: BTreeMap<Class, u64>,
+    /// From one pattern to the next.
+    pub transitions: BTreeMap<(Option<usize>, Option<usize>), u64>,
+    pub phases: Vec<Phase>,
+    current: Option<Phase>,
+    /// The last window with a pattern. It waits, since the next phase may have begun inside it.
+    held: Option<Window<'a>>,
+    /// A window without a pattern, which waits to see whether it is a change between two.
+    stray: Option<Window<'a>>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(monitor: Monitor<'a>) -> Self {
+        let (tallies, windows, transitions, phases, current, held, stray) = Default::default();
+        Self { monitor, tallies, windows, transitions, phases, current, held, stray }
+    }
+
+    pub fn observe_row(&mut self, problem: &Problem, count: f64) -> Result<(), WorkloadError> {
+        self.monitor.observe_row(problem, count).map(|window| window.into_iter().for_each(|window| self.take(window)))
+    }
+
+    /// Call after the last row.
+    pub fn finish(&mut self) {
+        if let Some(mut last) = self.monitor.flush() {
+            // A few rows are a poor sample of a pattern, and no evidence of a change.
+            let is_short = 2 * last.launches.len() < self.monitor.patterns.window.get();
+            if is_short && last.centre.is_none() && self.stray.is_none() {
+                last.centre = self.held.as_ref().and_then(|held| held.centre);
+            }
+            self.take(last);
+        }
+        self.release();
+        self.list_current();
+    }
+
+    fn take(&mut self, mut window: Window<'a>) {
+        *self.windows.entry(window.class()).or_default() += 1;
+        let Some(centre) = window.centre else {
+            if self.stray.is_some() {
+                self.release();
+            }
+            self.stray = Some(window);
+            return;
+        };
+        let earlier = self.held.as_ref().and_then(|held| held.centre);
+        match earlier.filter(|earlier| self.pattern_of(Some(*earlier)) != self.pattern_of(Some(centre))) {
+            Some(earlier) => {
+                let waiting = [self.held.take(), self.stray.take()].into_iter().flatten();
+                let mut launches: Vec<_> = waiting.flat_map(|it| it.launches).chain(window.launches).collect();
+                window.launches = launches.split_off(self.change_point(&launches, earlier, centre));
+                self.credit(Some(earlier), launches);
+            }
+            None => self.release(),
+        }
+        self.held = Some(window);
+    }
+
+    /// The likeliest cut, if each launch drew its features from its centre's shares.
+    fn change_point(&self, launches: &[Launch], from: usize, to: usize) -> usize {
+        let [from, to] = [from, to].map(|centre| self.monitor.centres[centre].point());
+        let odds = |feature| libm::log((from.at(feature) + UNSEEN_SHARE) / (to.at(feature) + UNSEEN_SHARE));
+        let (mut sum, mut best) = (0.0, (0.0, 0));
+        for (launch, cut) in launches.iter().zip(1..) {
+            sum += self.monitor.variants.encode(launch).map(|(feature, value)| value * odds(feature)).sum::<f64>();
+            if sum > best.0 {
+                best = (sum, cut);
+            }
+        }
+        best.1
+    }
+
+    fn release(&mut self) {
+        for window in [self.held.take(), self.stray.take()].into_iter().flatten() {
+            self.credit(window.centre, window.launches);
+        }
+    }
+
+    fn credit(&mut self, centre: Option<usize>, launches: Vec<Launch>) {
+        if launches.is_empty() {
+            return;
+        }
+        let (pattern, rows) = (self.pattern_of(centre), launches.len() as u64);
+        let begins = self.current.is_none_or(|phase| phase.pattern != pattern);
+        if begins {
+            let start = self.current.map_or(0, |phase| phase.start + phase.rows);
+            self.current.into_iter().for_each(|it| *self.transitions.entry((it.pattern, pattern)).or_default() += 1);
+            self.list_current();
+            self.current = Some(Phase { pattern, start, rows: 0 });
+        }
+        self.current.iter_mut().for_each(|phase| phase.rows += rows);
+        let tally = self.tallies.entry(pattern).or_default();
+        tally.phases += u64::from(begins);
+        for launch in launches {
+            tally.launches += launch.count;
+            tally.load += launch.load;
+            tally.shapes.add(launch);
+        }
+    }
+
+    fn list_current(&mut self) {
+        self.phases.extend(self.current.take().filter(|_| self.phases.len() < MAX_LISTED_PHASES));
+    }
+
+    fn pattern_of(&self, centre: Option<usize>) -> Option<usize> {
+        centre.map(|centre| self.monitor.centres[centre].pattern)
+    }
+}

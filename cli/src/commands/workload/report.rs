@@ -1,0 +1,134 @@
+//! What `workload` found, as `--json` prints it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kernelfleet_advisor::workload::internal::{Advice, Labels, Survey};
+use kernelfleet_advisor::workload::{Class, Patterns};
+use kernelfleet_corpus::Unread;
+use serde::Serialize;
+
+/// Above this share of the launches, work outside the patterns is more than the odd stray window.
+const NOTABLE_UNMATCHED_SHARE: f64 = 0.1;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    pub device: &'a str,
+    pub window: usize,
+    pub launches: u64,
+    /// How many there are of each class.
+    pub windows: BTreeMap<Class, u64>,
+    pub patterns: Vec<Pattern<'a>>,
+    /// The launches that fit no pattern.
+    pub unmatched: Option<Pattern<'a>>,
+    pub transitions: Vec<Transition<'a>>,
+    phases: Vec<Phase<'a>>,
+    /// Rows of ops that the weight file lacks.
+    left_out: BTreeMap<String, u64>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Pattern<'a> {
+    pub name: Option<&'a str>,
+    pub class: Class,
+    compute_share: f64,
+    memory_share: f64,
+    launch_share: f64,
+    launches: u64,
+    /// Its share of the trace's launches.
+    pub frequency: f64,
+    pub time_share: f64,
+    pub phases: u64,
+    #[serde(flatten)]
+    pub advice: Advice,
+}
+
+#[derive(Serialize)]
+pub struct Transition<'a> {
+    pub from: Option<&'a str>,
+    pub to: Option<&'a str>,
+    count: u64,
+    /// Among the transitions from that pattern.
+    pub probability: f64,
+}
+
+#[derive(Serialize)]
+struct Phase<'a> {
+    pattern: Option<&'a str>,
+    start: u64,
+    rows: u64,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(
+        mut survey: Survey<'_>,
+        patterns: &'a Patterns,
+        device: &'a str,
+        unread: Unread,
+        max_shapes: usize,
+        trials: &[Labels],
+    ) -> Self {
+        survey.finish();
+        let name = |pattern: Option<usize>| patterns.names().nth(pattern?);
+        let advice = survey.advice(max_shapes, trials);
+        let launches: f64 = survey.tallies.values().map(|tally| tally.launches).sum();
+        let time_us: f64 = advice.iter().map(|advice| advice.time.estimated_us).sum();
+        let found = survey.tallies.iter().zip(advice).map(|((pattern, tally), advice)| {
+            let [compute_share, memory_share, launch_share] = tally.load.shares();
+            Pattern {
+                name: name(*pattern),
+                class: tally.load.class(),
+                compute_share,
+                memory_share,
+                launch_share,
+                launches: tally.launches as u64,
+                frequency: tally.launches / launches,
+                time_share: advice.time.estimated_us / time_us,
+                phases: tally.phases,
+                advice,
+            }
+        });
+        let (named, mut unmatched): (Vec<_>, Vec<_>) = found.partition(|pattern| pattern.name.is_some());
+        let leaving = |from| survey.transitions.iter().filter(|(ends, _)| ends.0 == from).map(|it| it.1).sum::<u64>();
+        let transitions = survey.transitions.iter().map(|(&(from, to), &count)| Transition {
+            from: name(from),
+            to: name(to),
+            count,
+            probability: count as f64 / leaving(from) as f64,
+        });
+        let phases = survey.phases.iter().map(|it| Phase { pattern: name(it.pattern), start: it.start, rows: it.rows });
+        let unmatched = unmatched.pop();
+        let caveats = BTreeSet::from_iter(survey.caveats());
+        Self {
+            device,
+            window: patterns.window().get(),
+            launches: launches as u64,
+            patterns: named,
+            transitions: transitions.collect(),
+            phases: phases.collect(),
+            notes: notes(&unread, unmatched.as_ref()).chain(caveats).collect(),
+            unmatched,
+            windows: survey.windows,
+            left_out: unread.ops,
+        }
+    }
+
+    pub fn all_patterns(&self) -> impl Iterator<Item = &Pattern<'a>> {
+        self.patterns.iter().chain(&self.unmatched)
+    }
+}
+
+fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>) -> impl Iterator<Item = String> {
+    let ops = Vec::from_iter(unread.ops.iter().map(|(op, rows)| format!("{op} ({rows})"))).join(", ");
+    let columns = Vec::from_iter(unread.columns.iter().map(String::as_str)).join(", ");
+    let stray = unmatched.map(|it| 100.0 * it.frequency).filter(|percent| *percent > 100.0 * NOTABLE_UNMATCHED_SHARE);
+    let notes = [
+        (unread.rows > 0)
+            .then(|| format!("{} rows are left out, as the weight file lacks their ops: {ops}.", unread.rows)),
+        (!columns.is_empty()).then(|| format!("These columns are not used: {columns}.")),
+        stray.map(|percent| {
+            format!("{percent:.0}% of launches fit no pattern: they are new work, or phases shorter than two windows.")
+        }),
+    ];
+    notes.into_iter().flatten()
+}
