@@ -1,0 +1,67 @@
+//! The configurations in order of latency, and what switching between them has taught.
+
+/// In windows: how long a first lesson is kept. It cannot be for ever, as the load may have changed during the switch.
+const FIRST_MEMORY: u64 = 32;
+/// Each miss on a rung keeps its lesson this many times longer, so retries die out.
+const BACKOFF: u64 = 4;
+
+#[derive(Clone, Debug)]
+struct Rung<C> {
+    configuration: C,
+    expected_s: f64,
+    /// How much slower than expected it proved beside a lower rung; at least 1.
+    surprise: f64,
+    /// In windows, as is `forget_at`.
+    memory: u64,
+    forget_at: u64,
+}
+
+/// Fastest first.
+#[derive(Clone, Debug)]
+pub(super) struct Ladder<C>(Vec<Rung<C>>);
+
+impl<C> Ladder<C> {
+    pub fn new(sorted: impl Iterator<Item = (C, f64)>) -> Self {
+        let memory = FIRST_MEMORY / BACKOFF;
+        let rung =
+            |(configuration, expected_s)| Rung { configuration, expected_s, surprise: 1.0, memory, forget_at: 0 };
+        Self(sorted.map(rung).collect())
+    }
+
+    pub fn configurations(&self) -> impl Iterator<Item = &C> {
+        self.0.iter().map(|rung| &rung.configuration)
+    }
+
+    pub fn configuration(&self, rung: usize) -> &C {
+        &self.0[rung].configuration
+    }
+
+    /// The latency to expect on `to`, as a multiple of that on `from`. Lessons only ever discourage a climb.
+    pub fn ratio(&self, from: usize, to: usize) -> Option<f64> {
+        let climbed = self.0.iter().take(to + 1).skip(from + 1);
+        let surprise = climbed.map(|rung| rung.surprise).fold(1.0, f64::max);
+        Some(self.0.get(to)?.expected_s / self.0[from].expected_s * surprise)
+    }
+
+    /// The highest rung whose latency should be at most `ratio` times that on `from`, or else the lowest.
+    pub fn highest_within(&self, from: usize, ratio: f64) -> usize {
+        (0..self.0.len()).rfind(|to| self.ratio(from, *to).is_some_and(|it| it <= ratio)).unwrap_or(0)
+    }
+
+    /// Learns from two rungs' latencies, taken just before and just after a switch.
+    pub fn compare(&mut self, one: (usize, f64), other: (usize, f64), now: u64) {
+        let ((low, low_s), (high, high_s)) = if one.0 < other.0 { (one, other) } else { (other, one) };
+        let surprise = (high_s / self.0[high].expected_s) / (low_s / self.0[low].expected_s);
+        let rung = &mut self.0[high];
+        rung.surprise = rung.surprise.max(surprise);
+        rung.forget_at = now.saturating_add(rung.memory);
+    }
+
+    pub fn blame(&mut self, rung: usize) {
+        self.0[rung].memory = self.0[rung].memory.saturating_mul(BACKOFF);
+    }
+
+    pub fn forget(&mut self, now: u64) {
+        self.0.iter_mut().filter(|rung| rung.forget_at <= now).for_each(|rung| rung.surprise = 1.0);
+    }
+}

@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+use super::evidence::BLOCKS_PER_WINDOW;
+use super::{AdaptiveError, Statistic};
+
+/// Wider than the usual error in the ratio of two estimates, so that a climb seldom has to be undone.
+const HEADROOM: f64 = 0.2;
+/// Below this, a block is too short for its standard error to mean much.
+const SMALLEST_WINDOW: usize = 40;
+/// 16 MiB of latencies.
+const LARGEST_WINDOW: usize = 1 << 20;
+
+/// The latency that an [`AdaptiveTuner`](super::AdaptiveTuner) keeps to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct LatencyTarget {
+    pub(super) statistic: Statistic,
+    pub(super) limit: Duration,
+    pub(super) window: usize,
+    pub(super) headroom: f64,
+}
+
+impl LatencyTarget {
+    pub fn new(statistic: Statistic, limit: Duration) -> Self {
+        // Ten latencies or more lie beyond the percentile.
+        let window = if statistic == Statistic::P99 { 1000 } else { 200 };
+        Self { statistic, limit, window, headroom: HEADROOM }
+    }
+
+    /// How many latencies the profile covers: 200 unless told, or 1,000 for p99. No proposal rests on fewer, so make
+    /// it at least twice the longest burst that should be ridden out.
+    pub fn window(self, window: usize) -> Self {
+        Self { window, ..self }
+    }
+
+    /// The share of the limit that a slower configuration must be expected to leave unused: 0.2 unless told.
+    pub fn headroom(self, headroom: f64) -> Self {
+        Self { headroom, ..self }
+    }
+
+    pub(super) fn block(&self) -> usize {
+        self.window.div_ceil(BLOCKS_PER_WINDOW)
+    }
+
+    pub(super) fn check(&self) -> Result<(), AdaptiveError> {
+        // With less than one latency in each block's tail, room to spare could never be shown.
+        let for_tail = self.statistic.tail().map_or(0, |tail| BLOCKS_PER_WINDOW * tail.recip().round() as usize);
+        let (least, most) = (for_tail.max(SMALLEST_WINDOW), LARGEST_WINDOW);
+        if self.limit.is_zero() {
+            Err(AdaptiveError::ZeroLimit)
+        } else if !(least..=most).contains(&self.window) {
+            Err(AdaptiveError::Window { window: self.window, least, most })
+        } else if !(self.headroom > 0.0 && self.headroom < 1.0) {
+            Err(AdaptiveError::Headroom(self.headroom))
+        } else {
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! What a recommendation is asked to meet, and what it seeks beyond that.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::{Estimate, Interval};
+
+/// A figure of an [`Estimate`] that a target can limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub enum Measure {
+    #[serde(rename = "per_token_s")]
+    PerToken,
+    #[serde(rename = "total_s")]
+    Total,
+    #[serde(rename = "first_token_s")]
+    FirstToken,
+    #[serde(rename = "tokens_per_s")]
+    Throughput,
+}
+
+impl Measure {
+    /// In seconds, or tokens a second.
+    pub fn of(self, estimate: &Estimate) -> Interval {
+        match self {
+            Self::PerToken => estimate.per_token_s,
+            Self::Total => estimate.total_s,
+            Self::FirstToken => estimate.first_token_s,
+            Self::Throughput => estimate.tokens_per_s,
+        }
+    }
+
+    /// How many times worse `value` is than `limit`.
+    pub(super) fn overrun(self, value: f64, limit: f64) -> f64 {
+        if self == Self::Throughput { limit / value } else { value / limit }
+    }
+
+    /// A value with its unit, to three digits or more.
+    pub(super) fn show(self, value: f64) -> String {
+        let (value, unit) = match self {
+            Self::Throughput => (value, "tokens/s"),
+            _ if value < 1.0 => (value * 1e3, "ms"),
+            _ => (value, "s"),
+        };
+        format!("{value:.*} {unit}", (2.0 - value.log10().floor()).clamp(0.0, 9.0) as usize)
+    }
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(match self {
+            Self::PerToken => "time per token",
+            Self::Total => "total time",
+            Self::FirstToken => "time to first token",
+            Self::Throughput => "throughput",
+        })
+    }
+}
+
+/// Which point of each 90% interval is held to the targets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Stance {
+    /// The slow end.
+    Conservative,
+    #[default]
+    Expected,
+    /// The fast end.
+    Aggressive,
+}
+
+impl Stance {
+    pub(super) fn read(self, measure: Measure, estimate: &Estimate) -> f64 {
+        let interval = measure.of(estimate);
+        match self {
+            Self::Expected => interval.value,
+            _ if (self == Self::Conservative) == (measure == Measure::Throughput) => interval.low,
+            _ => interval.high,
+        }
+    }
+}
+
+/// What decides among the configurations that meet the targets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Objective {
+    Throughput,
+    Latency,
+    /// The most throughput for the latency: the knee past which a larger batch adds more delay than work.
+    Balance,
+}
+
+/// Targets, and how to choose among the configurations that meet them. The default seeks a balance.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[must_use]
+pub struct Goal {
+    /// In the order of `Measure`.
+    pub(super) targets: Vec<(Measure, f64)>,
+    objective: Option<Objective>,
+    pub(super) stance: Stance,
+    pub(super) prefers_speed: bool,
+}
+
+impl Goal {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A most in seconds for a latency, or a least in tokens a second for throughput.
+    pub fn target(mut self, measure: Measure, limit: f64) -> Self {
+        self.targets.retain(|target| target.0 != measure);
+        self.targets.push((measure, limit));
+        self.targets.sort_by_key(|target| target.0);
+        self
+    }
+
+    /// Unless told: throughput under latency targets, latency under a throughput target, and otherwise a balance.
+    pub fn optimize(self, objective: Objective) -> Self {
+        Self { objective: Some(objective), ..self }
+    }
+
+    pub fn stance(self, stance: Stance) -> Self {
+        Self { stance, ..self }
+    }
+
+    /// Lets the objective alone decide. Otherwise the largest model that meets the targets wins, then the longest
+    /// context, then the widest precision: the smallest is nearly always the fastest, which needs no search.
+    pub fn prefer_speed(self) -> Self {
+        Self { prefers_speed: true, ..self }
+    }
+
+    pub fn objective(&self) -> Objective {
+        let has = |throughput| self.targets.iter().any(|target| (target.0 == Measure::Throughput) == throughput);
+        self.objective.unwrap_or(match (has(false), has(true)) {
+            (true, false) => Objective::Throughput,
+            (false, true) => Objective::Latency,
+            _ => Objective::Balance,
+        })
+    }
+
+    /// The latency that is traded for throughput: the first with a target, or else the time per token.
+    pub fn latency(&self) -> Measure {
+        self.targets.iter().map(|target| target.0).find(|it| *it != Measure::Throughput).unwrap_or(Measure::PerToken)
+    }
+
+    /// Latency and throughput, as the stance reads them.
+    pub(super) fn speeds(&self, estimate: &Estimate) -> (f64, f64) {
+        (self.stance.read(self.latency(), estimate), self.stance.read(Measure::Throughput, estimate))
+    }
+
+    /// Higher is better.
+    pub(super) fn score(&self, estimate: &Estimate) -> f64 {
+        let (latency, throughput) = self.speeds(estimate);
+        match self.objective() {
+            Objective::Throughput => throughput,
+            Objective::Latency => -latency,
+            Objective::Balance => throughput / latency,
+        }
+    }
+}

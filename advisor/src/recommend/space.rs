@@ -1,0 +1,127 @@
+//! The configurations to search.
+
+use super::RecommendError;
+use crate::{Device, Model, Precision, Request};
+
+const BATCHES: [u32; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
+/// A chat turn.
+const PROMPT_TOKENS: u32 = 1024;
+const NEW_TOKENS: u32 = 256;
+/// Tried beside a model's own precision, where they are narrower.
+const QUANTIZED_WEIGHTS: [&str; 2] = ["int8", "int4"];
+const QUANTIZED_KV: &str = "fp8";
+/// Every estimate is kept, at a few kilobytes each.
+const MOST_CONFIGURATIONS: usize = 100_000;
+
+/// Every combination of these is tried. An empty list means its default.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Space {
+    pub(super) models: Vec<Model>,
+    pub(super) devices: Vec<Device>,
+    weight_dtypes: Vec<Precision>,
+    kv_dtypes: Vec<Precision>,
+    batches: Vec<u32>,
+    prompt_tokens: Vec<u32>,
+    new_tokens: Option<u32>,
+    runtime: Option<String>,
+    memory_gb: Option<f64>,
+}
+
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    items.into_iter().fold(Vec::new(), |mut kept, item| {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+        kept
+    })
+}
+
+fn or_default<T: Clone>(given: &[T], default: impl IntoIterator<Item = T>) -> Vec<T> {
+    if given.is_empty() { Vec::from_iter(default) } else { given.to_vec() }
+}
+
+impl Space {
+    pub fn new(models: impl IntoIterator<Item = Model>, devices: impl IntoIterator<Item = Device>) -> Self {
+        Self { models: distinct(models), devices: distinct(devices), ..Self::default() }
+    }
+
+    /// Unless told, each model's own, and int8 and int4 where they are narrower.
+    pub fn weight_dtypes(self, precisions: impl IntoIterator<Item = Precision>) -> Self {
+        Self { weight_dtypes: distinct(precisions), ..self }
+    }
+
+    /// Unless told, 16 bits and fp8.
+    pub fn kv_dtypes(self, precisions: impl IntoIterator<Item = Precision>) -> Self {
+        Self { kv_dtypes: distinct(precisions), ..self }
+    }
+
+    /// Unless told, the powers of two up to 256.
+    pub fn batches(self, batches: impl IntoIterator<Item = u32>) -> Self {
+        Self { batches: distinct(batches), ..self }
+    }
+
+    /// The contexts to try; 1,024 tokens unless told.
+    pub fn prompt_tokens(self, counts: impl IntoIterator<Item = u32>) -> Self {
+        Self { prompt_tokens: distinct(counts), ..self }
+    }
+
+    /// 256 unless told.
+    pub fn new_tokens(self, count: u32) -> Self {
+        Self { new_tokens: Some(count), ..self }
+    }
+
+    /// Unless told, estimates are of the kernels alone.
+    pub fn runtime(self, name: &str) -> Self {
+        Self { runtime: Some(name.to_owned()), ..self }
+    }
+
+    /// A cap in GiB, which counts where it is below 90% of a device's memory.
+    pub fn memory_gb(self, cap: f64) -> Self {
+        Self { memory_gb: Some(cap), ..self }
+    }
+
+    pub(super) fn configurations(&self) -> Result<Vec<(&Model, &Device, Request)>, RecommendError> {
+        check_names("model", self.models.iter().map(|model| model.name.as_str()).collect())?;
+        check_names("device", self.devices.iter().map(Device::name).collect())?;
+        let mut all = Vec::new();
+        for model in &self.models {
+            for (device, request) in self.devices.iter().flat_map(|it| self.requests(model).map(move |r| (it, r))) {
+                if all.len() == MOST_CONFIGURATIONS {
+                    return Err(RecommendError::TooMany { most: MOST_CONFIGURATIONS });
+                }
+                all.push((
+                    model,
+                    device,
+                    Request { memory_gb: self.memory_gb, runtime: self.runtime.clone(), ..request },
+                ));
+            }
+        }
+        Ok(all)
+    }
+
+    fn requests(&self, model: &Model) -> impl Iterator<Item = Request> {
+        let quantized = QUANTIZED_WEIGHTS.iter().filter_map(|name| name.parse::<Precision>().ok());
+        let narrower = quantized.filter(|it| it.bytes() < model.precision.bytes());
+        let weights = or_default(&self.weight_dtypes, [model.precision.clone()].into_iter().chain(narrower));
+        let whole = if model.precision.name() == "f16" { "f16" } else { "bf16" };
+        let kvs = or_default(&self.kv_dtypes, [whole, QUANTIZED_KV].iter().filter_map(|name| name.parse().ok()));
+        let (prompts, batches) = (or_default(&self.prompt_tokens, [PROMPT_TOKENS]), or_default(&self.batches, BATCHES));
+        let sizes = [weights.len(), kvs.len(), prompts.len(), batches.len()];
+        (0..sizes.into_iter().fold(1, usize::saturating_mul)).map(move |at| {
+            let digit = |place: usize| sizes[place + 1..].iter().fold(at, |rest, size| rest / size) % sizes[place];
+            Request::new(batches[digit(3)], prompts[digit(2)], self.new_tokens.unwrap_or(NEW_TOKENS))
+                .weight_dtype(weights[digit(0)].clone())
+                .kv_dtype(kvs[digit(1)].clone())
+        })
+    }
+}
+
+/// An answer tells them apart by name alone.
+fn check_names(what: &'static str, names: Vec<&str>) -> Result<(), RecommendError> {
+    match (0..names.len()).find(|at| names[..*at].contains(&names[*at])) {
+        Some(at) => Err(RecommendError::SameName { what, name: names[at].to_owned() }),
+        None if names.is_empty() => Err(RecommendError::Empty { what }),
+        None => Ok(()),
+    }
+}

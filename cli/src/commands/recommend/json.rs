@@ -1,0 +1,54 @@
+//! A recommendation for programs. Figures have the keys that `estimate` gives them.
+
+use kernelfleet_advisor::{Assessment, Goal, Recommendation, Stance};
+use serde_json::{Value, json};
+
+pub fn report(recommendation: &Recommendation, goal: &Goal, stance: Stance) -> Value {
+    let list = |assessments: Vec<&Assessment>| Vec::from_iter(assessments.into_iter().map(configuration));
+    json!({
+        "kind": "estimate",
+        "objective": goal.objective(),
+        "latency": goal.latency(),
+        "stance": stance,
+        "searched": recommendation.all().len(),
+        "meeting_goal": recommendation.all().iter().filter(|it| it.meets_goal()).count(),
+        "pick": recommendation.pick().map(configuration),
+        "nearest": recommendation.nearest().map(configuration),
+        "reasons": recommendation.reasons(),
+        "notes": recommendation.best().estimate.as_ref().map_or(&[][..], |it| &it.notes),
+        "front": list(recommendation.front()),
+        "alternatives": list(recommendation.alternatives()),
+    })
+}
+
+fn configuration(assessment: &Assessment) -> Value {
+    let request = &assessment.request;
+    let mut object = json!({
+        "model": assessment.model,
+        "device": assessment.device,
+        "runtime": request.runtime,
+        "weight_dtype": request.weight_dtype,
+        "kv_dtype": request.kv_dtype,
+        "batch": request.batch,
+        "prompt_tokens": request.prompt_tokens,
+        "new_tokens": request.new_tokens,
+        "meets_goal": assessment.meets_goal(),
+        "shortfalls": Vec::from_iter(assessment.shortfalls.iter().map(ToString::to_string)),
+        "confidence": assessment.confidence,
+    });
+    if let Some(estimate) = &assessment.estimate {
+        object["memory"] = json!(estimate.memory);
+        object["bottleneck"] = json!(estimate.bottleneck());
+        object["basis"] = json!(estimate.basis.to_string());
+        for (key, interval) in [
+            ("per_token_s", estimate.per_token_s),
+            ("first_token_s", estimate.first_token_s),
+            ("total_s", estimate.total_s),
+            ("tokens_per_s", estimate.tokens_per_s),
+        ] {
+            object[key] = json!(interval.value);
+            object["intervals"][key] = json!({ "low": interval.low, "high": interval.high });
+        }
+    }
+    object
+}
