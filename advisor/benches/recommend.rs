@@ -37,7 +37,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
                 .prompt_tokens((1..=5).map(|it| 512 * it)),
         ),
         (
-            "5 models, 8 devices, 25 batches: no two share an op's shape",
+            "5 models, 8 devices, 25 batches: few share an op's shape",
             space(5, 8).weight_dtypes(whole.clone()).kv_dtypes(whole).batches(1..=25),
         ),
     ];
