@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use kernelfleet_agent::measure::{Backend, Bench, BenchOptions, Inventory, TimingArgs};
+use kernelfleet_agent::measure::{Backend, Bench, BenchOptions, Inventory, TimingArgs, runs_models};
 use kernelfleet_agent::{AgentError, start_logging};
+use kernelfleet_kernels::Pack;
 use kernelfleet_ops::{Catalog, Op};
 
 use crate::failure::{Failure, OrBadInput, Outcome};
@@ -59,6 +60,9 @@ impl OfferedOp {
         };
         let asked = resolve_op(argument, &catalog)?;
         let Some(op) = catalog.ops.get(&asked.name).cloned() else {
+            if Pack::builtin().iter().any(|pack| runs_models(pack) && *pack.op() == asked) {
+                return Err(Failure::bad_input(format!("{} needs a model: use `bench --model FILE`", asked.name)));
+            }
             let known = Vec::from_iter(catalog.ops.into_keys()).join(", ");
             let (name, device) = (asked.name, &inventory.device.name);
             let message = format!("no pack can measure {name} on {device}, only {known}; add one with --pack DIR");

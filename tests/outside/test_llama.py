@@ -101,6 +101,7 @@ def test_bad_input_is_named(kernelfleet, model, tmp_path):
     assert "absent.gguf: cannot read it" in refusal("absent.gguf")
     assert "batch <= 256" in refusal(model, *SMALL, "--batch", "1,257")
     assert "install llama.cpp" in refusal(model, *ONE_RUN, env={"PATH": str(tmp_path)})
+    assert "bench --model FILE" in kernelfleet("bench", "llm_request", status=2).stderr
     assert "--model" in kernelfleet("bench", "matmul", "--min-tokens-per-s", 1, status=2).stderr
 
 
