@@ -5,32 +5,65 @@ use kernelfleet_selector::Choice;
 use kernelfleet_selector::internal::OpModel;
 use rayon::prelude::*;
 
+use super::trueno::TruenoArgs;
 use crate::commands::predict::{Settings, is_numeric};
-use crate::failure::{OrBadInput, Outcome};
+use crate::failure::{Failure, OrBadInput, Outcome};
 use crate::output::{note, print_records, significant};
-use crate::weight_file::ModelArgs;
+use crate::requests::RequestArgs;
+use crate::weight_file::WeightArgs;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Picks for a list of shapes
+    Table,
+    /// A throughput model for the trueno crate's BrickTuner
+    Trueno,
+}
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    model: ModelArgs,
-    /// The problems to pick for
-    #[arg(long, value_name = "TABLE", visible_alias = "input")]
-    shapes: PathBuf,
-    /// The device model, for rows that name none [default: each one in the file]
+    file: WeightArgs,
+    /// What to export
+    #[arg(long, value_enum, default_value = "table")]
+    format: Format,
+    /// The op, as the weight file names it
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["corpus", "models"])]
+    op: Option<String>,
+    /// The problems to pick for; --input does as well
+    #[arg(long, value_name = "TABLE", conflicts_with = "input")]
+    shapes: Option<PathBuf>,
+    /// The device model, for rows that name none; trueno takes several [default: each one in the file]
     #[arg(long, value_name = "NAME")]
-    device: Option<String>,
-    /// Print JSON instead of CSV
+    device: Vec<String>,
+    /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    trueno: TruenoArgs,
+    #[command(flatten)]
+    requests: RequestArgs,
 }
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let (file, specs) = self.model.file.load()?;
-        let model = file.op(&self.model.op).or_bad_input()?;
-        let queries = read_shapes(&self.shapes, model, self.device.as_deref())?;
-        let settings = Settings::resolve(model, &queries, &specs, &self.shapes)?;
+        let usage = match (self.format, &self.op, self.shapes.as_ref().or(self.requests.input.as_ref())) {
+            (Format::Trueno, None, _) if self.shapes.is_none() => {
+                return self.trueno.run(&self.file, &self.requests, &self.device, self.json);
+            }
+            (Format::Trueno, ..) => "--format trueno is about whole models, and takes no --op or --shapes",
+            (Format::Table, ..) if self.device.len() > 1 => "a table of picks takes one --device",
+            (Format::Table, Some(op), Some(shapes)) => return self.print_picks(op, shapes),
+            (Format::Table, ..) => "give --op NAME and --shapes TABLE, or --format trueno and --out FILE",
+        };
+        Err(Failure::bad_input(usage))
+    }
+
+    fn print_picks(&self, op: &str, shapes: &Path) -> Outcome {
+        let (file, specs) = self.file.load()?;
+        let model = file.op(op).or_bad_input()?;
+        let queries = read_shapes(shapes, model, self.device.first().map(String::as_str))?;
+        let settings = Settings::resolve(model, &queries, &specs, shapes)?;
 
         let vocabulary = &model.section.vocabulary;
         let mut params: Vec<&String> = vocabulary.numeric_params.iter().chain(vocabulary.text_params.keys()).collect();
@@ -65,7 +98,7 @@ impl Args {
                         .extend([estimate.time_us, estimate.low_us, estimate.high_us].map(|time| significant(time, 6)));
                     cells.push(estimate.basis.to_string());
                 }
-                Err(error) => note(format!("warning: {}: row {}: {error}", self.shapes.display(), query.row)),
+                Err(error) => note(format!("warning: {}: row {}: {error}", shapes.display(), query.row)),
             }
             cells.resize(columns.len(), String::new());
             cells

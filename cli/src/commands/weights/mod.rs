@@ -3,6 +3,7 @@
 mod diff;
 mod export;
 mod inspect;
+mod trueno;
 
 use std::path::PathBuf;
 
@@ -25,8 +26,8 @@ enum Command {
     Verify(FileArgs),
     /// Show which picks differ between two files, and what each change costs
     Diff(diff::Args),
-    /// Print a plain table of picks for a list of shapes
-    Export(export::Args),
+    /// Print a plain table of picks for a list of shapes, or write a model for trueno
+    Export(Box<export::Args>),
 }
 
 #[derive(clap::Args)]
