@@ -50,6 +50,15 @@ fn reports_classes_frequencies_and_transitions() {
 }
 
 #[test]
+fn a_short_trace_needs_a_short_window() {
+    let sandbox = Sandbox::new();
+    sandbox.write("trace", trace(&[(&PREFILL, 20), (&DECODE, 30), (&PREFILL, 20)]).replace("matmul", "MatMul"));
+    assert!(sandbox.run(RUN).stderr.contains("try a smaller --window"));
+    let report = sandbox.json_object(&format!("{RUN} --window 6"));
+    assert_eq!(each(&report["phases"], &["pattern", "rows"]), json!([["A", 20], ["B", 30], ["A", 20]]));
+}
+
+#[test]
 fn saved_patterns_tell_known_work_from_new_on_another_device() {
     let sandbox = served();
     sandbox.ok(&format!("{RUN} --save patterns.json"));
@@ -112,6 +121,7 @@ fn bad_input_is_named() {
     sandbox.refuses(&format!("{RUN} --precision dtpye=fp8"), &["`dtpye`"]);
     sandbox.refuses(&format!("{RUN} --precision dtype=small"), &["`small`"]);
     sandbox.refuses("workload builtin --input trace --device h1000", &["h1000"]);
+    sandbox.refuses("workload builtin --input trace", &["--device", "h100_sxm"]);
     for (trace, cause) in [
         ("op,tokens,ffn\n", "no launches"),
         ("tokens,ffn\n1,1\n", "--op"),

@@ -96,7 +96,9 @@ impl<'a> Trace<'a> {
         let read = table.read(|row| {
             let name = Some(row.text(op_column)).filter(|name| !name.is_empty());
             let name = name.or(self.default_op.map(|op| op.name.as_str())).ok_or("`op` is empty")?;
-            let Some((op, shape)) = self.ops.iter().zip(&shapes).find(|(op, _)| op.name == name) else {
+            let named =
+                |is_same: fn(&str, &str) -> bool| self.ops.iter().zip(&shapes).find(|it| is_same(&it.0.name, name));
+            let Some((op, shape)) = named(str::eq).or_else(|| named(str::eq_ignore_ascii_case)) else {
                 unread.skip(name);
                 return Ok(());
             };

@@ -23,6 +23,8 @@ const LEAST_WINDOWS: usize = 2;
 const LEAST_GAP: f64 = 0.04;
 /// Over the window's length: how far a point moves with where the window happens to cut a cycle of ops.
 const CUT_GAP: f64 = 4.0;
+/// Or a window of a few rows could tell nothing apart. There the steps between windows show what cuts do.
+const MAX_CUT_GAP: f64 = 0.25;
 /// A window is a blend if it is this much nearer to both its neighbours than they are to each other.
 const BLEND_NEARNESS: f64 = 0.95;
 /// A pattern reaches this many times as far as its windows stray.
@@ -76,7 +78,7 @@ impl PatternFinder {
     }
 
     fn least_gap(&self) -> f64 {
-        LEAST_GAP + CUT_GAP / self.window.get() as f64
+        LEAST_GAP + (CUT_GAP / self.window.get() as f64).min(MAX_CUT_GAP)
     }
 
     /// Offers the last window, unless it straddles two phases: it would bridge the gap between them.

@@ -4,6 +4,7 @@ mod campaign;
 mod report;
 mod text;
 
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -64,8 +65,9 @@ impl Args {
     pub fn run(self) -> Outcome {
         self.check_outputs()?;
         let advice = Advice::load(&self.file)?;
-        let (selector, device) = (advice.advisor.selector(), advice.device(self.device.as_deref().unwrap_or(""))?);
+        let selector = advice.advisor.selector();
         let file = selector.file();
+        let device = advice.device(self.device.as_deref().map_or_else(|| only_device(file), Ok)?)?;
         self.check_precisions(file)?;
         let default_op = self.op.as_ref().map(|name| file.op(name)).transpose().or_bad_input()?.map(|model| model.op());
         let trace = Trace::open(&self.input, file.ops.iter().map(|model| model.op()).collect(), default_op);
@@ -124,6 +126,14 @@ impl Args {
             }
         }
         Ok(())
+    }
+}
+
+fn only_device(file: &WeightFile) -> Outcome<&str> {
+    let known = file.ops.iter().flat_map(|model| &model.section.devices).map(|device| device.name.as_str());
+    match &Vec::from_iter(BTreeSet::from_iter(known))[..] {
+        [only] => Ok(only),
+        known => Err(Failure::bad_input(format!("name a device with --device: the file knows {}", known.join(", ")))),
     }
 }
 

@@ -9,6 +9,8 @@ use serde::Serialize;
 
 /// Above this share of the launches, work outside the patterns is more than the odd stray window.
 const NOTABLE_UNMATCHED_SHARE: f64 = 0.1;
+/// Room for three phases, and the changes between them.
+const FEW_WINDOWS: u64 = 10;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -106,7 +108,7 @@ impl<'a> Report<'a> {
             patterns: named,
             transitions: transitions.collect(),
             phases: phases.collect(),
-            notes: notes(&unread, unmatched.as_ref()).chain(caveats).collect(),
+            notes: notes(&unread, unmatched.as_ref(), survey.windows.values().sum()).chain(caveats).collect(),
             unmatched,
             windows: survey.windows,
             left_out: unread.ops,
@@ -118,7 +120,7 @@ impl<'a> Report<'a> {
     }
 }
 
-fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>) -> impl Iterator<Item = String> {
+fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>, windows: u64) -> impl Iterator<Item = String> {
     let ops = Vec::from_iter(unread.ops.iter().map(|(op, rows)| format!("{op} ({rows})"))).join(", ");
     let columns = Vec::from_iter(unread.columns.iter().map(String::as_str)).join(", ");
     let stray = unmatched.map(|it| 100.0 * it.frequency).filter(|percent| *percent > 100.0 * NOTABLE_UNMATCHED_SHARE);
@@ -126,6 +128,8 @@ fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>) -> impl Iterator<Item
         (unread.rows > 0)
             .then(|| format!("{} rows are left out, as the weight file lacks their ops: {ops}.", unread.rows)),
         (!columns.is_empty()).then(|| format!("These columns are not used: {columns}.")),
+        (windows < FEW_WINDOWS)
+            .then(|| "The trace has too few windows to show short phases; try a smaller --window.".into()),
         stray.map(|percent| {
             format!("{percent:.0}% of launches fit no pattern: they are new work, or phases shorter than two windows.")
         }),

@@ -43,7 +43,7 @@ fn print_pattern(Pattern { name: pattern, advice, .. }: &Pattern<'_>) -> io::Res
     ops.row([&format!("{}: op", name(*pattern)), "time", "best kernels", "best precision"].map(str::to_owned));
     for op in &advice.ops {
         let mut dtypes = op.labels.clone();
-        dtypes.retain(|name, _| name.ends_with("dtype"));
+        dtypes.retain(|name, value| name.ends_with("dtype") && !value.is_empty());
         ops.row([format!("  {} {}", op.op, labels(&dtypes)), share(&op.time), kernels(&op.kernels), precision(op)]);
     }
     ops.print()?;
