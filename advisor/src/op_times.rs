@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use kernelfleet_ops::{Device, Params, Problem, Scope, builtin};
-use kernelfleet_selector::internal::{OpModel, Roofline, Setting, Surroundings, WeightFile, Work};
+use kernelfleet_selector::internal::{OpModel, Peaks, Roofline, Setting, Surroundings, WeightFile, Work};
 use kernelfleet_selector::{Choice, SelectError};
 
 use crate::{Basis, Bound, Precision};
@@ -29,6 +29,8 @@ pub(crate) struct Call<'a> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct OpTime {
     pub seconds: f64,
+    /// The time to move its bytes once, at the device's full bandwidth.
+    pub streaming_s: f64,
     /// Of the 90% interval, in log time.
     pub half_width: f64,
     pub basis: Basis,
@@ -96,6 +98,7 @@ impl<'a> OpTimes<'a> {
         let (_, pick) = Choice::new(setting, &problem).ok()?.pick().parts();
         Some(OpTime {
             seconds: pick.time_us / 1e6,
+            streaming_s: self.streaming_s(&roofline, pick.work),
             half_width: libm::log(pick.high_us / pick.time_us),
             basis: pick.basis,
             bound: bound(&roofline, pick.work),
@@ -116,11 +119,16 @@ impl<'a> OpTimes<'a> {
         let (roofline, work) = (setting.roofline(), Work { flops, bytes });
         Ok(OpTime {
             seconds: roofline.time_us(work) / 1e6,
+            streaming_s: self.streaming_s(&roofline, work),
             half_width: STAND_IN_HALF_WIDTH,
             basis: if setting.new_device { Basis::NewDevice } else { Basis::Extrapolated },
             bound: bound(&roofline, work),
             stand_in: true,
         })
+    }
+
+    fn streaming_s(&self, roofline: &Roofline, work: Work) -> f64 {
+        work.bytes / Peaks::of(self.device, "").bytes_per_us.unwrap_or(roofline.bytes_per_us) / 1e6
     }
 
     /// Under measured labels that agree with the call's precisions, if there are any, and otherwise under `asked`.

@@ -34,6 +34,8 @@ pub(crate) struct Entry {
     pub term: usize,
     pub launches: f64,
     pub each: OpTime,
+    /// What a launch would add if each query head of a group streamed the KV cache for itself.
+    pub rereads_s: f64,
 }
 
 /// A name, a call, and how often it is made.
@@ -58,7 +60,7 @@ impl<'a> Deployment<'a> {
         let mut plan = self.layers(chunk, chunks);
         plan.push(self.attention("attention_prefill", together, span, groups * triangles));
         plan.push(self.head(together, groups));
-        let entries = timed(times, plan, |_| PREFILL)?;
+        let entries = timed(times, plan, PREFILL)?;
         Ok(Pass { phase: Phase::Prefill, steps: chunks.ceil(), sequences: sequences / chunks.ceil(), entries })
     }
 
@@ -66,11 +68,14 @@ impl<'a> Deployment<'a> {
     pub fn decode(&self, times: &OpTimes<'_>, sequences: f64, prompt: f64, steps: f64) -> Result<Pass, EstimateError> {
         let mut plan = self.layers(sequences, 1.0);
         plan.push(self.head(sequences, 1.0));
-        plan.extend(DECODE_SAMPLES.map(|share| {
+        let mut entries = timed(times, plan, DECODE)?;
+        let attention = DECODE_SAMPLES.map(|share| {
             let context = self.model.attended(prompt + (share * steps).floor() + 1.0);
             self.attention("attention_decode", sequences, context, 1.0 / DECODE_SAMPLES.len() as f64)
-        }));
-        let entries = timed(times, plan, |name| if name == "attention" { ATTENTION } else { DECODE })?;
+        });
+        let further_heads = (f64::from(self.model.heads) / f64::from(self.model.kv_heads) - 1.0).max(0.0);
+        let with_rereads = |entry: Entry| Entry { rereads_s: further_heads * entry.each.streaming_s, ..entry };
+        entries.extend(timed(times, attention.into(), ATTENTION)?.into_iter().map(with_rereads));
         Ok(Pass { phase: Phase::Decode, steps: 1.0, sequences, entries })
     }
 
@@ -126,9 +131,9 @@ impl<'a> Deployment<'a> {
     }
 }
 
-fn timed(times: &OpTimes<'_>, plan: Vec<Planned<'_>>, term: fn(&str) -> usize) -> Result<Vec<Entry>, EstimateError> {
+fn timed(times: &OpTimes<'_>, plan: Vec<Planned<'_>>, term: usize) -> Result<Vec<Entry>, EstimateError> {
     let entry = |(name, call, launches): Planned<'_>| {
-        Ok(Entry { name, op: call.op, term: term(name), launches, each: times.of(&call)? })
+        Ok(Entry { name, op: call.op, term, launches, each: times.of(&call)?, rereads_s: 0.0 })
     };
     plan.into_iter().map(entry).collect()
 }

@@ -1,5 +1,7 @@
 //! What a serving runtime adds to its kernels' time.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 /// A runtime's efficiencies and overheads, fitted to whole requests by `kernelfleet runtime fit`.
@@ -15,10 +17,16 @@ pub struct Runtime {
     pub decode_efficiency: f64,
     /// The same for decode's attention.
     pub attention_efficiency: f64,
+    /// What each further query head of a group pays, as a share of streaming the group's KV cache. At 0, the heads
+    /// share their reads as well as the measured kernel's do.
+    pub kv_reread_share: f64,
     /// For each forward pass.
     pub step_overhead_us: f64,
     /// For each sequence in each forward pass: scheduling, sampling and detokenising.
     pub sequence_overhead_us: f64,
+    /// For devices with timed requests but no timed kernels: by what the requests multiply the kernels' predicted time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_factors: BTreeMap<String, f64>,
     pub evidence: Evidence,
 }
 
@@ -39,19 +47,20 @@ pub struct Evidence {
     pub credit: String,
 }
 
-/// Seconds of prefill kernels, of decode kernels without attention and of decode attention; steps; and steps times
-/// their sequences. A runtime's time is linear in these.
-pub type Load = [f64; 5];
+/// Seconds of prefill kernels, of decode kernels without attention, of decode attention, and of streaming the KV cache
+/// again for each further query head; steps; and steps times their sequences. A runtime's time is linear in these.
+pub type Load = [f64; 6];
 
 /// The places in a [`Load`].
 pub(crate) const PREFILL: usize = 0;
 pub(crate) const DECODE: usize = 1;
 pub(crate) const ATTENTION: usize = 2;
-pub(crate) const STEPS: usize = 3;
-pub(crate) const SEQUENCE_STEPS: usize = 4;
+pub(crate) const REREADS: usize = 3;
+pub(crate) const STEPS: usize = 4;
+pub(crate) const SEQUENCE_STEPS: usize = 5;
 
 /// What each unit of a load costs, in seconds, without a runtime.
-pub(crate) const KERNELS_ALONE: Load = [1.0, 1.0, 1.0, 0.0, 0.0];
+pub(crate) const KERNELS_ALONE: Load = [1.0, 1.0, 1.0, 0.0, 0.0, 0.0];
 
 impl Runtime {
     const VERSION: u32 = 1;
@@ -63,34 +72,40 @@ impl Runtime {
         &self.name
     }
 
+    /// Each number is passed through `round`.
     #[doc(hidden)]
-    pub fn from_costs(name: &str, [prefill, decode, attention, step, sequence]: Load, evidence: Evidence) -> Self {
+    pub fn from_costs(name: &str, costs: Load, evidence: Evidence, round: fn(f64) -> f64) -> Self {
         Self {
             name: name.to_owned(),
             version: Self::VERSION,
-            prefill_efficiency: 1.0 / prefill,
-            decode_efficiency: 1.0 / decode,
-            attention_efficiency: 1.0 / attention,
-            step_overhead_us: step * 1e6,
-            sequence_overhead_us: sequence * 1e6,
+            prefill_efficiency: round(1.0 / costs[PREFILL]),
+            decode_efficiency: round(1.0 / costs[DECODE]),
+            attention_efficiency: round(1.0 / costs[ATTENTION]),
+            kv_reread_share: round(costs[REREADS]),
+            step_overhead_us: round(costs[STEPS] * 1e6),
+            sequence_overhead_us: round(costs[SEQUENCE_STEPS] * 1e6),
+            device_factors: BTreeMap::new(),
             evidence,
         }
     }
 
-    pub(crate) fn costs(&self) -> Load {
+    pub(crate) fn costs_on(&self, device: &str) -> Load {
+        let factor = self.device_factors.get(device).copied().unwrap_or(1.0);
         let [prefill, decode, attention] =
-            [self.prefill_efficiency, self.decode_efficiency, self.attention_efficiency].map(f64::recip);
-        [prefill, decode, attention, self.step_overhead_us / 1e6, self.sequence_overhead_us / 1e6]
+            [self.prefill_efficiency, self.decode_efficiency, self.attention_efficiency].map(|it| factor / it);
+        [prefill, decode, attention, self.kv_reread_share, self.step_overhead_us / 1e6, self.sequence_overhead_us / 1e6]
     }
 
     /// From its entry in a weight file's manifest.
     #[doc(hidden)]
     pub fn read(name: &str, entry: &serde_json::Value) -> Option<Self> {
         let runtime = Self { name: name.to_owned(), ..Self::deserialize(entry).ok()? };
-        let (costs, Evidence { half_width, other_device_half_width, .. }) = (runtime.costs(), &runtime.evidence);
+        let Evidence { half_width, other_device_half_width, .. } = runtime.evidence;
+        let costs = runtime.costs_on("");
+        let mut factors = costs[..REREADS].iter().chain(runtime.device_factors.values());
         let sound = costs.iter().all(|cost| (0.0..Self::MAX_COST).contains(cost))
-            && costs[..STEPS].iter().all(|cost| *cost > 1.0 / Self::MAX_COST)
-            && [half_width, other_device_half_width].iter().all(|it| (0.0..Self::MAX_HALF_WIDTH).contains(*it));
+            && factors.all(|factor| (1.0 / Self::MAX_COST..Self::MAX_COST).contains(factor))
+            && [half_width, other_device_half_width].iter().all(|it| (0.0..Self::MAX_HALF_WIDTH).contains(it));
         (runtime.version == Self::VERSION && sound).then_some(runtime)
     }
 

@@ -1,7 +1,7 @@
 //! Passes, each run some number of times, added up under a runtime.
 
 use crate::passes::{Entry, Pass};
-use crate::runtime::{KERNELS_ALONE, Load, SEQUENCE_STEPS, STEPS};
+use crate::runtime::{KERNELS_ALONE, Load, REREADS, SEQUENCE_STEPS, STEPS};
 use crate::{Basis, Bound, Interval, Part, Phase, Runtime};
 
 /// An estimate's basis ignores weaker ones that together hold less than this share of the kernels' time.
@@ -18,21 +18,30 @@ impl<'a> Schedule<'a> {
     pub fn new(passes: impl IntoIterator<Item = (f64, &'a Pass)>, runtime: Option<&Runtime>, device: &str) -> Self {
         Self {
             passes: passes.into_iter().filter(|(times, _)| *times > 0.0).collect(),
-            costs: runtime.map_or(KERNELS_ALONE, Runtime::costs),
+            costs: runtime.map_or(KERNELS_ALONE, |runtime| runtime.costs_on(device)),
             half_width: runtime.map_or(0.0, |runtime| runtime.half_width_on(device)),
         }
     }
 
-    /// Each with its phase, and its kernels' seconds before the runtime has its say.
+    /// Each with its phase and its number of launches.
+    fn launches(&self) -> impl Iterator<Item = (Phase, &'a Entry, f64)> {
+        let of_pass =
+            |(times, pass): (f64, &'a Pass)| pass.entries.iter().map(move |it| (pass.phase, it, times * it.launches));
+        self.passes.iter().copied().flat_map(of_pass)
+    }
+
+    /// Each with its phase and its seconds under the runtime.
     fn entries(&self) -> impl Iterator<Item = (Phase, &'a Entry, f64)> {
-        self.passes.iter().flat_map(|(times, pass)| {
-            pass.entries.iter().map(move |entry| (pass.phase, entry, times * entry.launches * entry.each.seconds))
-        })
+        let cost = |entry: &Entry| entry.each.seconds * self.costs[entry.term] + entry.rereads_s * self.costs[REREADS];
+        self.launches().map(move |(phase, entry, launches)| (phase, entry, launches * cost(entry)))
     }
 
     pub fn load(&self, phase: Phase) -> Load {
         let mut load = Load::default();
-        self.entries().filter(|(of, ..)| *of == phase).for_each(|(_, entry, seconds)| load[entry.term] += seconds);
+        for (_, entry, launches) in self.launches().filter(|(of, ..)| *of == phase) {
+            load[entry.term] += launches * entry.each.seconds;
+            load[REREADS] += launches * entry.rereads_s;
+        }
         for (times, pass) in self.passes.iter().filter(|(_, pass)| pass.phase == phase) {
             load[STEPS] += times * pass.steps;
             load[SEQUENCE_STEPS] += times * pass.steps * pass.sequences;
@@ -47,7 +56,7 @@ impl<'a> Schedule<'a> {
     /// The ops' errors are taken to move together, as they do on an unmeasured device, and the runtime's apart from them.
     pub fn seconds(&self) -> Interval {
         let total = self.cost_from(Phase::Prefill, 0) + self.cost_from(Phase::Decode, 0);
-        let doubt = self.entries().map(|(_, entry, seconds)| seconds * self.costs[entry.term] * entry.each.half_width);
+        let doubt = self.entries().map(|(_, entry, seconds)| seconds * entry.each.half_width);
         Interval::around(total, libm::hypot(doubt.sum::<f64>() / total, self.half_width))
     }
 
@@ -68,8 +77,7 @@ impl<'a> Schedule<'a> {
     /// `overhead` is the basis of the runtime's own time.
     pub fn parts(&self, overhead: Basis) -> Vec<Part> {
         let mut parts: Vec<Part> = Vec::new();
-        for (phase, &Entry { name, op, term, each, .. }, seconds) in self.entries() {
-            let time_s = seconds * self.costs[term];
+        for (phase, &Entry { name, op, each, .. }, time_s) in self.entries() {
             match parts.iter_mut().find(|part| (part.phase, part.name) == (phase, name)) {
                 Some(part) => {
                     part.bound = if time_s > part.time_s { each.bound } else { part.bound };

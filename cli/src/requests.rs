@@ -65,7 +65,7 @@ impl RequestArgs {
                 Entry::Vacant(new) => new.insert(self.model(label(&sample, "model"))?).clone(),
             };
             let timed = TimedRequest { model, device: advice.device(&sample.device)?, request, time_s, decode_only };
-            match timed.load(&advice.advisor) {
+            match timed.kernels_alone(&advice.advisor) {
                 Err(EstimateError::TooLarge { model, device, .. }) => {
                     *left_out.entry(format!("{model} does not fit on {device}")).or_default() += 1;
                 }

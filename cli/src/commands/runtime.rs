@@ -89,13 +89,14 @@ impl FitArgs {
     }
 }
 
-fn describe(runtime: &Runtime) -> [(&'static str, String); 11] {
+fn describe(runtime: &Runtime) -> [(&'static str, String); 12] {
     let evidence = &runtime.evidence;
     [
         ("runtime", runtime.name().to_owned()),
         ("prefill efficiency", significant(runtime.prefill_efficiency, 3)),
         ("decode efficiency", significant(runtime.decode_efficiency, 3)),
         ("attention efficiency", significant(runtime.attention_efficiency, 3)),
+        ("KV reread share", optional(Some(runtime.kv_reread_share), 2)),
         ("overhead per step, us", optional(Some(runtime.step_overhead_us), 0)),
         ("and per sequence, us", optional(Some(runtime.sequence_overhead_us), 1)),
         ("requests", evidence.requests.to_string()),
