@@ -32,6 +32,7 @@ pub use advisor::Advisor;
 pub use device::Device;
 pub use error::{EstimateError, ModelError};
 pub use estimate::{Bound, Estimate, Interval, Part, Phase};
+pub use kernelfleet_selector::{Basis, Selector};
 pub use memory::Memory;
 pub use model::Model;
 pub use precision::{Precision, UnknownPrecision};
@@ -40,4 +41,3 @@ pub use request::Request;
 #[doc(hidden)]
 pub use runtime::Load;
 pub use runtime::{Evidence, Runtime};
-pub use kernelfleet_selector::{Basis, Selector};

@@ -38,8 +38,8 @@ pub use reserved::is_reserved_op;
 pub use source::read_op;
 pub use store::Stored;
 pub use table::{
-    Query, QueryTable, Trace, Unread, csv_text, read_counted_problems, read_devices, read_measurements, read_problems, read_queries,
-    scan_measurements,
+    Query, QueryTable, Trace, Unread, csv_text, read_counted_problems, read_devices, read_measurements, read_problems,
+    read_queries, scan_measurements,
 };
 pub use verify::{Finding, Verified};
 
