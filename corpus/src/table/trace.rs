@@ -154,7 +154,8 @@ mod tests {
         let csv = |tokens: &str| format!("swiglu;{tokens};8;\"{padding}\r\nswiglu;1;1;\"\r\n");
         let json =
             |tokens: &str| format!("{{\"op\":\"swiglu\",\n\"tokens\":{tokens},\"ffn\":8,\"_\":\"{padding}}},{{\"}},\n");
-        let forms: [(&str, &dyn Fn(&str) -> String, &str); 3] =
+        type Row<'a> = &'a dyn Fn(&str) -> String;
+        let forms: [(&str, Row<'_>, &str); 3] =
             [("\u{feff}A title\r\nop;tokens;ffn;note\r\n", &csv, ""), ("[\n\n", &json, "]"), ("\n\n", &json, "")];
         for (opening, row, closing) in forms {
             let body: String = (0..rows).map(|tokens| row(&tokens.to_string())).collect();
