@@ -28,7 +28,7 @@ impl Daemon<'_> {
         if has_news {
             return Ok(());
         }
-        if self.agent.until_done && self.agent.bench.has_greeted() && Instant::now() >= self.next_done_poll {
+        if self.may_leave() && self.agent.bench.has_greeted() && Instant::now() >= self.next_done_poll {
             self.next_done_poll = Instant::now() + DONE_POLL;
             let offer = self.call(async |link| link.lease().await)?;
             match offer.item {

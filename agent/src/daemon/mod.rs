@@ -31,6 +31,8 @@ const IDLE_PAUSE: Duration = Duration::from_secs(1);
 /// Retries start quickly, for a coordinator that is restarting, and stay well inside a lease.
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const SLOWEST_RETRY: Duration = Duration::from_secs(10);
+/// A restarted coordinator has forgotten the work that clients announced, until they next call.
+const REJOIN_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Agent<'a> {
     pub bench: &'a mut Bench,
@@ -59,6 +61,7 @@ struct Daemon<'a> {
     registered: bool,
     was_ever_admitted: bool,
     next_done_poll: Instant,
+    stays_until: Instant,
 }
 
 /// Why a step of the loop did not get to its end.
@@ -99,6 +102,7 @@ impl<'a> Agent<'a> {
             registered: false,
             was_ever_admitted: false,
             next_done_poll: Instant::now(),
+            stays_until: Instant::now(),
         };
         let worked = daemon.work();
         heartbeats.abort();
@@ -178,6 +182,9 @@ impl Daemon<'_> {
         self.call(async |link| link.register().await)?;
         // Its answer says whether we are paused.
         self.call(async |link| link.heartbeat().await)?;
+        if self.was_ever_admitted {
+            self.stays_until = Instant::now() + REJOIN_GRACE;
+        }
         (self.registered, self.was_ever_admitted) = (true, true);
         if let Some(work_id) = self.agent.spool.abandoned().map(str::to_owned) {
             tracing::warn!("work item {work_id} was under way when the last agent with this spool died");
@@ -200,11 +207,15 @@ impl Daemon<'_> {
         self.rest();
         let state = if offer.done { "nothing is left for this agent" } else { "waiting for work that is leased out" };
         self.tell(AgentState::Idle, Vec::from_iter([state.to_owned()].into_iter().chain(offer.notes)).join("; "));
-        if offer.done && self.agent.until_done {
+        if offer.done && self.may_leave() {
             return Err(Break::Done);
         }
         self.sleep(IDLE_PAUSE);
         Ok(())
+    }
+
+    fn may_leave(&self) -> bool {
+        self.agent.until_done && Instant::now() >= self.stays_until
     }
 
     /// Before any wait: lets go of the device, and makes what was measured durable.
