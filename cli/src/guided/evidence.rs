@@ -69,7 +69,7 @@ impl Evidence {
                 sample.stack += " (replaced)";
             }
             sample.flags.retain(|flag| !refinery.allowed_flags.contains(flag));
-            histories.iter_mut().for_each(|history| history.add(&sample));
+            histories.iter_mut().for_each(|history| history.add(&sample, sample.cost_us));
         };
         refinery.corpus.scan_all(visit).or_corpus_failure()?;
         if let Some(node) = unmarking_node {

@@ -70,6 +70,11 @@ impl Goal {
         self.subjects.iter().map(|subject| &subject.op)
     }
 
+    /// A corpus may hold other problems of the same ops, which say nothing of how the loop is doing.
+    pub fn has(&self, problem: &Problem) -> bool {
+        self.subjects.iter().any(|subject| subject.op.name == problem.op && subject.place_of(problem).is_some())
+    }
+
     /// A measure for each subject, with one of its problems: enough for a coordinator to say who could do it.
     pub fn outline(&self) -> v1::Campaign {
         let measure = |subject: &Subject| {

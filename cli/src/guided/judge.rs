@@ -31,12 +31,14 @@ pub(super) fn has_levelled_off(refinery: &Refinery<'_>, posts: &[Post], evidence
     };
     refinery.corpus.scan(visit).or_corpus_failure()?;
     let [earlier, later, here] = [earlier, later, here].map(Dataset::finish);
-    if !(goal.ops().any(|op| here.has_audit(&op.name, holdout)) && earlier.has_times()) {
+    if !(here.has_audit(holdout, |problem| goal.has(problem)) && earlier.has_times()) {
         return Ok(false);
     }
     let options = TrainOptions { seed: refinery.seed, max_trees: Some(TREES), ..TrainOptions::default() };
-    let score =
-        |tables: &Tables| train(tables, &options).map(|it| evaluate(&it.file, &here, Problems::HeldOut(holdout)));
+    let score = |tables: &Tables| {
+        let contests = |file| evaluate(&file, &here, Problems::HeldOut(holdout)).into_iter();
+        train(tables, &options).map(|it| Vec::from_iter(contests(it.file).filter(|it| goal.has(&it.problem))))
+    };
     let (earlier, later) = rayon::join(|| score(&earlier), || score(&later));
     let (earlier, later) = (earlier?, later?);
     let (before, now) = (summarise(&earlier), summarise(&later));

@@ -101,10 +101,13 @@ impl Refinery<'_> {
             barren.extend(evidence.unanswered(&last.asked));
             let (total, left) = fleet.budget_us(evidence.spent_us);
             let end = |stopped| Ok(Refined { stopped, rounds, spent_s: evidence.spent_us / 1e6 });
-            if left <= 0.0 && (evidence.spent_us == 0.0 || (last.is_probe && rounds == 1)) {
+            if left <= 0.0 && (evidence.spent_us == 0.0 || (!last.is_priced && rounds == 1)) {
                 let why = "it does not outlast the first few timings, which only show what measuring costs";
                 return Err(Failure::bad_input(format!("the budget is too small to start: {why}")));
             } else if left <= 0.0 {
+                if rounds > 0 {
+                    self.goal.warn_of_absent(&posts);
+                }
                 return end(Ending::BudgetSpent);
             } else if posts.is_empty() {
                 fleet.await_agents()?;

@@ -24,8 +24,8 @@ const MAX_CAMPAIGN_CANDIDATES: usize = 20_000;
 pub(super) struct Round {
     pub campaigns: Vec<v1::Campaign>,
     pub asked: Asked,
-    /// It is made to learn what anything costs.
-    pub is_probe: bool,
+    /// Otherwise it is made only to learn what anything costs.
+    pub is_priced: bool,
     timings: usize,
 }
 
@@ -85,7 +85,7 @@ impl Round {
             let (Open { site, problem, .. }, is_sweep) = (open[request.open], request.purpose == Purpose::Audit);
             let (position, post) = own[site];
             self.asked.insert(Spot::new(post, problem), (evidence.count(position, problem), is_sweep));
-            self.is_probe |= request.expected_cost.is_none();
+            self.is_priced |= request.expected_cost.is_some();
             self.timings += request.candidates.len();
             let task = |listed: &[usize]| {
                 let candidates = listed.iter().map(|candidate| candidates[*candidate].clone().into()).collect();

@@ -90,6 +90,30 @@ fn a_pack_of_thirty_thousand_candidates_is_searched_and_never_swept() {
 }
 
 #[test]
+fn a_built_in_op_is_refined_from_an_empty_corpus() {
+    let fleet = Fleet::start();
+    let _agent = fleet.spawn("agent --backend cpu --spool spool");
+    let measure = "[[measure]]\nop = 'matmul'\ngrid = { m = [1, 16], n = 32, k = 32, dtype = 'f32' }";
+    fleet.sandbox.write("campaign.toml", format!("name = 'first'\nbudget = '1h'\n{measure}"));
+    fleet.sandbox.ok(&fleet.line(REFINE));
+    assert_eq!(stored(&fleet.sandbox, "corpus").1, 2);
+}
+
+#[test]
+fn a_short_list_of_misses_is_kept_whole_whatever_the_corpus_had_audited() {
+    let fleet = fleet("", [2, 1, 1]);
+    let _agent = fleet.spawn(AGENT.trim_end_matches("--until-done"));
+    let swept = (500..600).map(|n| format!("gpu,{n},a,1\ngpu,{n},b,2\n"));
+    fleet.sandbox.write("times.csv", format!("device,n,candidate,time_us\n{}", String::from_iter(swept)));
+    fleet.sandbox.ok("import times.csv --op tiles/op.toml --corpus corpus");
+    let measure = "[[measure]]\nop = 'idle'\ngrid = { n = { from = 10, to = 28 } }";
+    fleet.sandbox.write("campaign.toml", format!("name = 'misses'\nbudget = '1h'\n{measure}"));
+    assert_eq!(fleet.sandbox.json_object(&fleet.line(REFINE))["held_out"], serde_json::json!([]));
+    let file = kernelfleet_selector::Selector::load(fleet.sandbox.path("weights")).unwrap();
+    assert_eq!(file.file().provenance.holdout, 0.0);
+}
+
+#[test]
 fn what_cannot_work_is_refused() {
     let fleet = fleet("", [4, 2, 1]);
     let refuses = |line: &str, parts: &[&str]| fleet.sandbox.refuses(&fleet.line(line), parts);

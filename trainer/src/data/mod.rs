@@ -8,7 +8,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kernelfleet_ops::{Catalog, Sample};
+use kernelfleet_ops::{Catalog, Problem, Sample};
 
 pub(crate) use self::coverage::Coverage;
 pub use self::filter::Filter;
@@ -52,10 +52,10 @@ impl Tables {
     }
 
     /// Whether a file that holds out this share could be scored on the op.
-    pub fn has_audit(&self, op: &str, holdout: f64) -> bool {
-        self.tables.iter().filter(|table| table.op.name == op).any(|table| {
-            let mut audits = table.contests().filter(|rows| Coverage::of(rows) == Coverage::Audit);
-            audits.any(|rows| table.op.holds_out(&table.problem(&rows[0]), holdout))
+    pub fn has_audit(&self, holdout: f64, is_wanted: impl Fn(&Problem) -> bool) -> bool {
+        self.tables.iter().any(|table| {
+            let audits = table.contests().filter(|rows| Coverage::of(rows) == Coverage::Audit);
+            audits.map(|rows| table.problem(&rows[0])).any(|it| table.op.holds_out(&it, holdout) && is_wanted(&it))
         })
     }
 

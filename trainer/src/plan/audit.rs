@@ -25,7 +25,8 @@ pub(super) fn requests(
     let ranked = |open: usize| Some((ledger.audit_rank(scene.open[open].problem)?, open));
     let mut order: Vec<(u64, usize)> = (0..scene.open.len()).filter_map(ranked).collect();
     order.sort_unstable();
-    let spent: f64 = order.iter().flat_map(|(_, open)| ledger.tried(*open)).map(|it| it.cost(budget.cost)).sum();
+    let spent: f64 =
+        order.iter().flat_map(|(_, open)| ledger.tried(*open)).map(|it| forecast.worth(it, budget.cost)).sum();
     let allowance = scene.audit.budget_share * budget.total;
     let (mut left, largest) = match everything_else_is_done {
         true => (budget.left, budget.left),

@@ -1,6 +1,6 @@
 //! What each measurement should teach for its cost. A round buys the highest bids.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::forecast::{Guess, MEMBERS};
 use super::ledger::Ledger;
@@ -54,6 +54,13 @@ pub(super) fn explore(pool: &[Entry], guesses: &[Vec<Guess>], most_cost: f64, ra
         Some(Bid::new(entry.weight * luck(random) / typical_price, place, &taken))
     };
     pool.iter().zip(guesses).enumerate().filter_map(bid).collect()
+}
+
+/// Puts each site's best bid ahead of every other, so that a small budget leaves none of them out.
+pub(super) fn serve_each_site(bids: &mut [Bid], site_of: impl Fn(usize) -> usize) {
+    bids.sort_by(|a, b| b.priority.total_cmp(&a.priority));
+    let mut served = HashSet::new();
+    bids.iter_mut().filter(|bid| served.insert(site_of(bid.entry))).for_each(|bid| bid.priority = f64::INFINITY);
 }
 
 /// Problems in proportion to the doubt about their time.

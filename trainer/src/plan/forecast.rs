@@ -61,6 +61,15 @@ impl<'a> Forecast<'a> {
         self.cost.is_some()
     }
 
+    /// What the trial cost or, where that is not known, would cost now.
+    pub fn worth(&self, trial: &Trial, cost: Cost) -> f64 {
+        match cost {
+            Cost::Rows => 1.0,
+            Cost::Time if trial.cost_us.is_nan() => self.guess(trial.key).cost,
+            Cost::Time => trial.cost_us,
+        }
+    }
+
     /// Costs one where rows are counted.
     pub fn guess(&self, key: Key) -> Guess {
         let mut features = Vec::with_capacity(self.describer.features().len());

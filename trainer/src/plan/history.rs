@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use kernelfleet_ops::{Candidate, Catalog, Op, Problem, Sample, Status};
 
-use super::Cost;
-
 /// One op's samples, from every device and stack. Their order does not matter.
 pub struct History {
     op: Op,
@@ -46,6 +44,7 @@ pub(super) struct Trial {
     pub key: Key,
     /// Infinite for a failure, and NaN where a flag says not to trust it.
     pub log_time: f64,
+    /// NaN where it is not known.
     pub cost_us: f64,
 }
 
@@ -56,7 +55,9 @@ impl History {
     }
 
     /// A failed or flagged sample counts as tried. One of another op is ignored.
-    pub fn add(&mut self, sample: &Sample) {
+    ///
+    /// `cost_us` is what it would take from the budget. A kernel's bare time says little of that on a live device.
+    pub fn add(&mut self, sample: &Sample, cost_us: Option<f64>) {
         let problem = (sample.problem.op == self.op.name).then(|| self.op.complete(sample.problem.clone()));
         let Some(Ok(problem)) = problem else { return };
         let device = self.catalog.device(&sample.device).map_or(&sample.device, |device| &device.name);
@@ -69,7 +70,7 @@ impl History {
             Some(time_us) => libm::log(time_us),
             None => f64::INFINITY,
         };
-        self.trials.push(Trial { key, log_time, cost_us: Cost::Time.of(sample) });
+        self.trials.push(Trial { key, log_time, cost_us: cost_us.unwrap_or(f64::NAN) });
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use kernelfleet_ops::{Candidate, Device};
 
 use super::history::{Key, Shape, Trial};
-use super::{Cost, History, Scene, Site};
+use super::{History, Scene, Site};
 
 pub(super) struct Ledger<'a> {
     pub scene: &'a Scene<'a>,
@@ -79,6 +79,13 @@ impl<'a> Ledger<'a> {
         contests.filter(|trials| self.audit_rank(trials[0].key.problem as usize).is_none())
     }
 
+    /// For each site, how many of its trials have a known cost.
+    pub fn priced(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.sites.len()];
+        self.trials.iter().filter(|it| !it.cost_us.is_nan()).for_each(|it| counts[it.key.site as usize] += 1);
+        counts
+    }
+
     pub fn key(&self, open: usize, candidate: usize) -> Key {
         let open = self.scene.open[open];
         Key { problem: open.problem as u32, site: open.site as u32, candidate: candidate as u32 }
@@ -96,12 +103,6 @@ impl<'a> Ledger<'a> {
         let runnable = candidates.len();
         candidates.retain(|it| tried.binary_search_by_key(&(*it as u32), |trial| trial.key.candidate).is_err());
         (candidates, runnable)
-    }
-}
-
-impl Trial {
-    pub fn cost(&self, cost: Cost) -> f64 {
-        if cost == Cost::Rows { 1.0 } else { self.cost_us }
     }
 }
 

@@ -54,6 +54,7 @@ impl Replay {
             Cost::Time => 1.0,
         };
         let (mut history, mut done) = (History::new(op, catalog), Replayed::default());
+        let mut least = least_rows(&scene);
         while done.spent < self.budget {
             let (total, left) = (self.budget / repeats, (self.budget - done.spent) / repeats);
             let requests = match self.strategy {
@@ -67,14 +68,18 @@ impl Replay {
             if requests.is_empty() {
                 break;
             }
+            if self.strategy == Strategy::Random && done.rounds == 0 && scene.problems.len() > 1 {
+                least = least.max(requests[0].candidates.len());
+            }
             let known = done.samples.len();
             requests.iter().all(|request| self.measure(&menu, request, &mut done));
-            done.samples[known..].iter().for_each(|sample| history.add(sample));
+            done.samples[known..].iter().for_each(|sample| history.add(sample, Some(Cost::Time.of(sample))));
             done.rounds += 1;
             report(&done);
         }
-        let (budget, least_rows) = (Budget { cost: self.cost, total: self.budget, left: 0.0 }, least_rows(&scene));
-        if done.samples.len() < least_rows { Err(PlanError::TooSmall { budget, least_rows }) } else { Ok(done) }
+        let budget = Budget { cost: self.cost, total: self.budget, left: 0.0 };
+        let least_rows = (least as f64 * repeats).ceil() as usize;
+        if done.samples.len() < least { Err(PlanError::TooSmall { budget, least_rows }) } else { Ok(done) }
     }
 
     /// False once the budget has run out. An audit problem is kept whole or not at all.

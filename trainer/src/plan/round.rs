@@ -18,11 +18,11 @@ const EXPLORED_SHARE: f64 = 0.1;
 const CONTESTED_SHARE: f64 = 0.1;
 /// Times are only forecast, so the last of the budget is not worth further rounds.
 const TIME_LEFT_OVER: f64 = 0.01;
-/// While costs are little known, a round has at most this many measurements for each that is.
+/// While costs are little known, a round has at most this many measurements on a site for each that is.
 const GROWTH: usize = 6;
 /// A site must be able to compare this many candidates on one problem, if it has them.
 const LEAST_CANDIDATES: usize = 8;
-/// Before any cost is known, each site runs this many candidates, on problems this far apart among its smallest.
+/// Until one of its own costs is known, a site runs this many candidates, on problems this far apart among its smallest.
 const PROBES: usize = 4;
 const PROBE_STEP: f64 = 0.05;
 
@@ -45,25 +45,34 @@ pub fn plan(history: &History, scene: &Scene<'_>, budget: Budget, seed: u64) -> 
     let aim = if contested as f64 > CONTESTED_SHARE * pool.len() as f64 { Aim::Pick } else { Aim::Time };
     let forecast = Forecast::fit(&ledger, aim, budget.cost, random.u64(..))?;
     if budget.cost == Cost::Time && !forecast.knows_times_paid() {
-        return Ok(probes(&ledger, &forecast, &pool));
+        return Ok(probes(&ledger, &forecast, pool.iter()));
     }
+    let priced = ledger.priced();
+    let is_priced = |open: usize| budget.cost == Cost::Rows || priced[scene.open[open].site] > 0;
+    let probes = probes(&ledger, &forecast, pool.iter().filter(|entry| !is_priced(entry.open)));
 
-    let audit = audit::requests(&ledger, &forecast, budget, pool.is_empty());
+    let mut audit = audit::requests(&ledger, &forecast, budget, pool.is_empty());
+    audit.retain(|request| is_priced(request.open));
     let audited: HashSet<usize> = audit.iter().map(|request| request.open).collect();
-    pool.retain(|entry| !audited.contains(&entry.open));
+    pool.retain(|entry| is_priced(entry.open) && !audited.contains(&entry.open));
     let left = budget.left - audit.iter().filter_map(|request| request.expected_cost).sum::<f64>();
     let usual =
         (ROUND_SHARE * budget.total).max(if budget.cost == Cost::Rows { least_rows(scene) as f64 } else { 0.0 });
     let size = if left < 1.5 * usual { left } else { usual };
-    let learnt: f64 = ledger.lessons().flatten().map(|trial| trial.cost(budget.cost)).sum();
+    let learnt: f64 = ledger.lessons().flatten().map(|trial| forecast.worth(trial, budget.cost)).sum();
     let is_opening = !forecast.knows_outcomes() || learnt < OPENING_SHARE * budget.total;
-    let rows_left = if budget.cost == Cost::Time { GROWTH * ledger.trials.len() } else { usize::MAX };
-    let mut round = Round { pool: &pool, requests: audit, bought: HashSet::new(), rows_left };
+    let rows_left =
+        priced.iter().map(|rows| if budget.cost == Cost::Time { GROWTH * rows } else { usize::MAX }).collect();
+    let mut round = Round { scene, pool: &pool, requests: [probes, audit].concat(), bought: HashSet::new(), rows_left };
 
     let guesses = Entry::guesses(&pool, &ledger, &forecast);
     let allowance = if is_opening { size } else { EXPLORED_SHARE * size };
     let on_each = allowance / pool.len().min(scene.sites.len()).max(1) as f64;
-    let explored = round.buy(bids::explore(&pool, &guesses, on_each, &mut random), allowance, Purpose::Explore);
+    let mut explorations = bids::explore(&pool, &guesses, on_each, &mut random);
+    if is_opening {
+        bids::serve_each_site(&mut explorations, |entry| scene.open[pool[entry].open].site);
+    }
+    let explored = round.buy(explorations, allowance, Purpose::Explore);
     if !is_opening || explored == 0.0 {
         let bids = match aim {
             Aim::Pick => bids::for_picks(&ledger, &pool, &guesses, &mut random),
@@ -84,7 +93,7 @@ pub(super) fn least_rows(scene: &Scene<'_>) -> usize {
 }
 
 /// The safest way to learn a first cost.
-fn probes(ledger: &Ledger<'_>, forecast: &Forecast<'_>, pool: &[Entry]) -> Vec<Request> {
+fn probes<'a>(ledger: &Ledger<'_>, forecast: &Forecast<'_>, pool: impl Iterator<Item = &'a Entry>) -> Vec<Request> {
     let mut sites: BTreeMap<u32, Vec<(f64, &Entry)>> = BTreeMap::new();
     for entry in pool {
         let key = ledger.key(entry.open, entry.candidates[0]);
@@ -109,11 +118,13 @@ fn probes(ledger: &Ledger<'_>, forecast: &Forecast<'_>, pool: &[Entry]) -> Vec<R
 }
 
 struct Round<'a> {
+    scene: &'a Scene<'a>,
     pool: &'a [Entry],
     requests: Vec<Request>,
     /// Entries and their candidates.
     bought: HashSet<(usize, usize)>,
-    rows_left: usize,
+    /// For each site.
+    rows_left: Vec<usize>,
 }
 
 impl Round<'_> {
@@ -125,10 +136,11 @@ impl Round<'_> {
             let (entry, is_open) = (&self.pool[bid.entry], places.contains_key(&bid.entry));
             let is_alone = bid.candidates.len() == 1 && entry.runnable > 1 && !entry.is_begun && !is_open;
             let repeats = || bid.candidates.iter().any(|candidate| self.bought.contains(&(bid.entry, *candidate)));
-            if spent + bid.cost > allowance || self.rows_left == 0 || is_alone || repeats() {
+            let rows_left = &mut self.rows_left[self.scene.open[entry.open].site];
+            if spent + bid.cost > allowance || *rows_left == 0 || is_alone || repeats() {
                 continue;
             }
-            (spent, self.rows_left) = (spent + bid.cost, self.rows_left.saturating_sub(bid.candidates.len()));
+            (spent, *rows_left) = (spent + bid.cost, rows_left.saturating_sub(bid.candidates.len()));
             self.bought.extend(bid.candidates.iter().map(|candidate| (bid.entry, *candidate)));
             let place = *places.entry(bid.entry).or_insert_with(|| {
                 let (open, runnable) = (entry.open, entry.runnable);

@@ -59,19 +59,28 @@ struct Round {
     problems: Vec<Problem>,
     tiles: Vec<Candidate>,
     weight: fn(usize) -> f64,
-    rows: f64,
+    cost: Cost,
+    budget: f64,
     asked: Cell<usize>,
 }
 
 impl Round {
     fn after(history: Vec<Sample>) -> Self {
-        Self { history, problems: problems(200), tiles: tiles(12), weight: |_| 1.0, rows: 600.0, asked: Cell::new(0) }
+        Self {
+            history,
+            problems: problems(200),
+            tiles: tiles(12),
+            weight: |_| 1.0,
+            cost: Cost::Rows,
+            budget: 600.0,
+            asked: Cell::new(0),
+        }
     }
 
     fn plan(&self) -> Vec<Request> {
         let (op, Self { problems, tiles, .. }) = (op(), self);
         let mut history = History::new(&op, &Catalog::default());
-        self.history.iter().for_each(|sample| history.add(sample));
+        self.history.iter().for_each(|sample| history.add(sample, sample.cost_us));
         let sites = [Site { device: Device::named("new"), stack: Some("v2".into()), method: None }];
         let open =
             Vec::from_iter((0..problems.len()).map(|it| Open { site: 0, problem: it, weight: (self.weight)(it) }));
@@ -81,7 +90,7 @@ impl Round {
         };
         let audit = Audit::default();
         let scene = Scene { op: &op, sites: &sites, problems, candidates: tiles, open: &open, can_run, audit };
-        plan(&history, &scene, Budget { cost: Cost::Rows, total: self.rows, left: self.rows }, 1).unwrap()
+        plan(&history, &scene, Budget { cost: self.cost, total: self.budget, left: self.budget }, 1).unwrap()
     }
 
     /// Over the model's own choices. Candidates taken at random have about 4.
@@ -159,9 +168,27 @@ fn a_whole_budget_measures_everything_with_repeats_and_failures() {
     table.iter_mut().step_by(7).for_each(|sample| (sample.status, sample.time_us) = (Status::Crash, None));
     for strategy in [Strategy::Guided, Strategy::Random] {
         assert_eq!(replay(&table, strategy, Cost::Rows, 240.0).unwrap().samples.len(), 240);
-        for cost in [Cost::Rows, Cost::Time] {
-            assert!(matches!(replay(&table, strategy, cost, 2.0), Err(PlanError::TooSmall { least_rows: 3, .. })));
-        }
+        assert!(matches!(replay(&table, strategy, Cost::Rows, 2.0), Err(PlanError::TooSmall { least_rows: 6, .. })));
+        assert!(matches!(replay(&table, strategy, Cost::Time, 2.0), Err(PlanError::TooSmall { .. })));
+    }
+    let wide = replay(&sweep(&["a"], &problems(3), &tiles(300)), Strategy::Random, Cost::Rows, 270.0);
+    assert!(matches!(wide, Err(PlanError::TooSmall { least_rows: 300, .. })));
+}
+
+#[test]
+fn a_small_budget_reaches_every_device() {
+    let devices = ["a", "b", "c", "d", "e", "f"];
+    let done = replay(&sweep(&devices, &problems(50), &tiles(10)), Strategy::Guided, Cost::Rows, 60.0).unwrap();
+    assert_eq!(Vec::from_iter(BTreeSet::from_iter(done.samples.iter().map(|it| it.device.as_str()))), devices);
+}
+
+#[test]
+fn a_device_is_probed_until_its_own_costs_are_known() {
+    for (device, cost_us) in [("other", None), ("other", Some(1.0)), ("new", None)] {
+        let mut history = sweep(&[device], &problems(200)[..100], &tiles(12));
+        history.iter_mut().for_each(|sample| (sample.stack, sample.cost_us) = ("v2".into(), cost_us));
+        let requests = Round { cost: Cost::Time, budget: 1e6, ..Round::after(history) }.plan();
+        assert_eq!(requests.iter().map(|it| it.candidates.len()).sum::<usize>(), 4, "{device} {cost_us:?}");
     }
 }
 
@@ -199,7 +226,7 @@ fn a_round_looks_at_a_bounded_part_of_problems_times_candidates() {
     let round = Round {
         problems,
         tiles,
-        rows: 5000.0,
+        budget: 5000.0,
         ..Round::after(sweep(&["other"], &self::problems(50), &self::tiles(20)))
     };
     assert!(round.mean_misfit() < 1.5);

@@ -35,7 +35,9 @@ impl Assessment<'_> {
             return Err(self.nothing_usable(&tables));
         }
         let mut holdout = HOLDOUT;
-        if !training_here.has_times() || (tables.chosen_problems() > 0 && !tables.has_audit(self.op, HOLDOUT)) {
+        if !training_here.has_times()
+            || (tables.chosen_problems() > 0 && !tables.has_audit(HOLDOUT, |problem| problem.op == self.op))
+        {
             // So few shapes were measured that all of them fell into the held-out share, or none of those was swept.
             ([training], holdout) = (read_tables(self.corpus, [all])?, 0.0);
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use kernelfleet_coordinator::has_campaign;
 use kernelfleet_corpus::Corpus;
+use kernelfleet_ops::builtin;
 use kernelfleet_proto::v1::CampaignState;
 use kernelfleet_proto::{message, v1};
 use tonic::{Code, Response, Status};
@@ -134,7 +135,9 @@ impl Fleet for LiveFleet<'_> {
     fn targets(&mut self) -> Outcome<Vec<v1::Target>> {
         let (targets, spaces) = (self.expect()?.targets, self.corpus.0.catalog().or_corpus_failure()?.spaces);
         let is_known = |pack: &&v1::Pack| spaces.iter().any(|it| it.pack == pack.name && it.revision == pack.revision);
-        match targets.iter().flat_map(|target| &target.packs).find(|pack| !is_known(pack)) {
+        // A built-in op's packs enter the corpus only with its first work.
+        let mut own = targets.iter().flat_map(|target| &target.packs).filter(|pack| builtin::op(&pack.op).is_none());
+        match own.find(|pack| !is_known(pack)) {
             Some(pack) => Err(self.wrong_corpus(&format!("the agents' pack `{}`", pack.name))),
             None => Ok(targets),
         }

@@ -92,7 +92,7 @@ impl Args {
     fn conclude(&self, goal: &Goal, corpus: &Corpus, refined: &Refined) -> Outcome {
         let all = Filter { allowed_flags: self.allowed_flags.clone(), ..Filter::default() };
         let [mut training, tables] = read_tables(corpus, [Filter { holdout: HOLDOUT, ..all.clone() }, all])?;
-        let can_judge = training.has_times() && goal.ops().any(|op| tables.has_audit(&op.name, HOLDOUT));
+        let can_judge = training.has_times() && tables.has_audit(HOLDOUT, |problem| goal.has(problem));
         let tables = if can_judge {
             Some(tables)
         } else {
@@ -101,10 +101,12 @@ impl Args {
         };
         let file = train_and_save(&training, &TrainOptions { seed: self.seed, ..TrainOptions::default() }, &self.out)?;
         let mut contests = tables.map_or_else(Vec::new, |tables| evaluate(&file, &tables, Problems::HeldOut(HOLDOUT)));
-        contests.retain(|contest| goal.ops().any(|op| op.name == contest.problem.op));
+        contests.retain(|contest| goal.has(&contest.problem));
         let held_out = summarise(&contests);
         if held_out.is_empty() {
             note("warning: no problem was swept and held out, so the picks are unjudged and `gate` has no evidence");
+        } else {
+            note("a tenth of the problems is held out for `gate`; `train` without --holdout uses their times too");
         }
         if self.json {
             let weights = self.out.display().to_string();
