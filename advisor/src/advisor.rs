@@ -41,7 +41,7 @@ impl Advisor {
     /// only device.
     pub fn device(&self, name: &str) -> Result<Device, EstimateError> {
         let file = self.selector.file();
-        let measured = &file.op(MATMUL)?.section.devices;
+        let measured = &file.op(MATMUL).or_else(|error| file.ops.first().ok_or(error))?.section.devices;
         let known = || measured.iter().map(|device| device.name.as_str()).collect::<Vec<_>>().join(", ");
         let name = match (name, &measured[..]) {
             ("", [only]) => &only.name,
@@ -144,6 +144,8 @@ fn notes(
             .map(|most| format!("{tokens} tokens are more than the model's context of {most}")),
         (!stand_ins.is_empty())
             .then(|| format!("no measured kernel runs {}, so matmul's roofline stands in", stand_ins.join(", "))),
+        (estimate.weight_dtype.bytes() < 2.0)
+            .then(|| format!("only the weights are {}; arithmetic is taken to be in 16 bits", estimate.weight_dtype)),
         runtime.is_none().then(|| "this is the kernels' time alone, without a runtime's overhead".to_owned()),
         (runtime.filter(|runtime| !runtime.was_fitted_on(device.name())))
             .map(|it| format!("{} was fitted on other devices: {}", it.name(), it.evidence.devices.join(", "))),

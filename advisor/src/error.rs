@@ -21,6 +21,8 @@ pub enum ModelError {
     Unsupported(String),
     #[error("the GGUF file is truncated: it ends after {bytes} bytes, within its {part}")]
     Truncated { bytes: u64, part: &'static str },
+    #[error("this is a later part of a split GGUF model; name its first part, the one with `-00001-of-`")]
+    LaterPart,
     #[error("the GGUF file is damaged: {0}")]
     Damaged(String),
 }
@@ -31,11 +33,12 @@ pub enum ModelError {
 pub enum EstimateError {
     #[error(
         "{model} is too large for {device}: its weights take {weights_gb:.1} GiB of memory, and {needed_gb:.1} GiB \
-         with one sequence, but {limit_gb:.1} GiB is usable; try {}, or a larger device",
-        if weights_gb > limit_gb { "narrower weights" } else { "fewer tokens, a narrower KV cache or weights" }
+         with one sequence, but {limit_gb:.1} GiB is usable; try {}, or {}",
+        if weights_gb > limit_gb { "narrower weights" } else { "fewer tokens, a narrower KV cache or weights" },
+        if *is_capped { "a higher memory cap" } else { "a larger device" }
     )]
     #[non_exhaustive]
-    TooLarge { model: String, device: String, weights_gb: f64, needed_gb: f64, limit_gb: f64 },
+    TooLarge { model: String, device: String, weights_gb: f64, needed_gb: f64, limit_gb: f64, is_capped: bool },
     #[error("the device `{device}` is unknown: give its specs, or name one of {known}")]
     #[non_exhaustive]
     UnknownDevice { device: String, known: String },

@@ -35,7 +35,8 @@ impl Memory {
         let Self { weights_gb, total_gb: needed_gb, .. } = with(1);
         if let Some(limit_gb) = limit_gb.filter(|limit| needed_gb > *limit) {
             let (model, device) = (of.model.name.clone(), device.name().to_owned());
-            return Err(EstimateError::TooLarge { model, device, weights_gb, needed_gb, limit_gb });
+            let is_capped = request.memory_gb == Some(limit_gb);
+            return Err(EstimateError::TooLarge { model, device, weights_gb, needed_gb, limit_gb, is_capped });
         }
         let (mut fitting, mut most) = (1, request.batch);
         while fitting < most {

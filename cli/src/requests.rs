@@ -56,15 +56,13 @@ impl RequestArgs {
         let (mut models, mut requests) = (BTreeMap::new(), Vec::new());
         for (sample, runs) in times.into_values() {
             let time_s = runs.into_values().filter_map(median).fold(f64::INFINITY, f64::min) / 1e6;
-            let Some((request, decode_only)) = request(&sample)? else {
-                *left_out.entry("a prompt after a `depth`, or no tokens".to_owned()).or_default() += 1;
-                continue;
+            let joined = match self.join(&sample, time_s, advice, &mut models) {
+                Ok(timed) => timed.ok_or("a prompt after a `depth`, or no tokens".to_owned()),
+                // A table can be mended, but a fleet's corpus holds whatever anyone has measured.
+                Err(Failure::BadInput(cause)) if self.corpus.is_some() => Err(format!("{cause:#}")),
+                Err(failure) => return Err(failure),
             };
-            let model = match models.entry(label(&sample, "model").to_owned()) {
-                Entry::Occupied(known) => Model::clone(known.get()),
-                Entry::Vacant(new) => new.insert(self.model(label(&sample, "model"))?).clone(),
-            };
-            let timed = TimedRequest { model, device: advice.device(&sample.device)?, request, time_s, decode_only };
+            let Ok(timed) = joined.map_err(|reason| *left_out.entry(reason).or_default() += 1) else { continue };
             match timed.kernels_alone(&advice.advisor) {
                 Err(EstimateError::TooLarge { model, device, .. }) => {
                     *left_out.entry(format!("{model} does not fit on {device}")).or_default() += 1;
@@ -74,6 +72,21 @@ impl RequestArgs {
         }
         left_out.iter().for_each(|(reason, count)| note(format!("warning: left out {count} requests ({reason})")));
         if requests.is_empty() { Err(Failure::bad_input("there is no timed request to use")) } else { Ok(requests) }
+    }
+
+    fn join(
+        &self,
+        sample: &Sample,
+        time_s: f64,
+        advice: &Advice,
+        models: &mut BTreeMap<String, Model>,
+    ) -> Outcome<Option<TimedRequest>> {
+        let Some((request, decode_only)) = request(sample)? else { return Ok(None) };
+        let model = match models.entry(label(sample, "model").to_owned()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(self.model(label(sample, "model"))?).clone(),
+        };
+        Ok(Some(TimedRequest { model, device: advice.device(&sample.device)?, request, time_s, decode_only }))
     }
 
     fn samples(&self) -> Outcome<Vec<Sample>> {
@@ -139,7 +152,7 @@ fn request(sample: &Sample) -> Outcome<Option<(Request, bool)>> {
     };
     let precision = |name: &str| {
         let parsed = Some(name).filter(|name| !name.is_empty()).map(str::parse::<Precision>);
-        parsed.transpose().map_err(|error| fault(error.to_string()))
+        parsed.transpose().or_bad_input()
     };
     let batch = count("batch", 1)?;
     let (request, decode_only) = match (count("depth", 0)?, count("prompt_tokens", 0)?, count("new_tokens", 0)?) {

@@ -46,22 +46,24 @@ pub(super) fn model(name: &str, json: &[u8]) -> Result<Model, ModelError> {
 }
 
 fn precision(keys: &Keys<'_>) -> Result<Precision, ModelError> {
-    const QUANTISED: &str = "quantization_config";
-    let (key, name) = match (keys.get(QUANTISED), ["dtype", "torch_dtype"].iter().find(|it| keys.get(it).is_some())) {
-        (Some(scheme), _) => (QUANTISED, quantised(scheme)),
-        (None, Some(key)) => (*key, keys.get(key).and_then(Value::as_str).map(str::to_owned)),
+    let first_of = |names: [&'static str; 2]| names.into_iter().find_map(|key| Some((key, keys.get(key)?)));
+    let (key, name) = match (first_of(["quantization_config", "quantization"]), first_of(["dtype", "torch_dtype"])) {
+        (Some((key, scheme)), _) => (key, quantised(scheme)),
+        (None, Some((key, dtype))) => (key, dtype.as_str().map(str::to_owned)),
         (None, None) => return Ok(Precision::f16()),
     };
     name.and_then(|name| name.parse().ok()).ok_or_else(|| keys.bad(key, "of a known precision"))
 }
 
-/// As GPTQ, AWQ, compressed-tensors, bitsandbytes and the FP8 schemes state it.
+/// As GPTQ, AWQ, EXL2, MLX, ModelOpt, compressed-tensors, bitsandbytes and the FP8 schemes state it.
 fn quantised(scheme: &Value) -> Option<String> {
     let group = scheme["config_groups"].as_object().and_then(|groups| groups.values().next());
     let weights = group.map_or(&Value::Null, |group| &group["weights"]);
     let loaded_in = [4, 8].into_iter().find(|bits| scheme[format!("load_in_{bits}bit")] == true);
-    let bits = scheme["bits"].as_u64().or(weights["num_bits"].as_u64()).or(loaded_in);
+    let bits = scheme["bits"].as_f64().map(|mean| mean.round() as u64).or(weights["num_bits"].as_u64()).or(loaded_in);
     let kind = if weights["type"] == "float" { "fp" } else { "int" };
-    let is_fp8 = scheme["quant_method"].as_str().is_some_and(|method| method.contains("fp8"));
-    bits.map(|bits| format!("{kind}{bits}")).or(is_fp8.then(|| "fp8".to_owned()))
+    let method = format!("{} {}", scheme["quant_method"], scheme["quant_algo"]).to_ascii_lowercase();
+    let named = [("nvfp4", "nvfp4"), ("mxfp4", "mxfp4"), ("w4a", "int4"), ("fp8", "fp8"), ("w8a", "int8")];
+    let named = named.into_iter().find(|(part, _)| method.contains(part)).map(|(_, name)| name.to_owned());
+    bits.map(|bits| format!("{kind}{bits}")).or(named)
 }

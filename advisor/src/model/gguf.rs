@@ -22,6 +22,9 @@ const DEFAULT_ALIGNMENT: u32 = 32;
 /// `length` is the whole file's, where that is known.
 pub(super) fn model(name: &str, header: &Header, length: Option<u64>) -> Result<Model, ModelError> {
     let general = Keys { values: &header.values, prefix: String::new() };
+    if general.get("split.no").and_then(|number| number.as_u64()).is_some_and(|number| number > 0) {
+        return Err(ModelError::LaterPart);
+    }
     let family = general.family("general.architecture")?;
     let keys = Keys { values: &header.values, prefix: format!("{family}.") };
     let tensor = |name: &str| header.tensors.iter().find(|tensor| tensor.name == name);

@@ -8,7 +8,7 @@ const BATCHES: [u32; 9] = [1, 2, 4, 8, 16, 32, 64, 128, 256];
 const PROMPT_TOKENS: u32 = 1024;
 const NEW_TOKENS: u32 = 256;
 /// Tried beside a model's own precision, where they are narrower.
-const QUANTIZED_WEIGHTS: [&str; 2] = ["int8", "int4"];
+const NARROW_WEIGHTS: [&str; 3] = ["bf16", "int8", "int4"];
 const QUANTIZED_KV: &str = "fp8";
 /// Every estimate is kept, at a few kilobytes each.
 const MOST_CONFIGURATIONS: usize = 100_000;
@@ -101,8 +101,8 @@ impl Space {
     }
 
     fn requests(&self, model: &Model) -> impl Iterator<Item = Request> {
-        let quantized = QUANTIZED_WEIGHTS.iter().filter_map(|name| name.parse::<Precision>().ok());
-        let narrower = quantized.filter(|it| it.bytes() < model.precision.bytes());
+        let narrow = NARROW_WEIGHTS.iter().filter_map(|name| name.parse::<Precision>().ok());
+        let narrower = narrow.filter(|it| it.bytes() < model.precision.bytes());
         let weights = or_default(&self.weight_dtypes, [model.precision.clone()].into_iter().chain(narrower));
         let whole = if model.precision.name() == "f16" { "f16" } else { "bf16" };
         let kvs = or_default(&self.kv_dtypes, [whole, QUANTIZED_KV].iter().filter_map(|name| name.parse().ok()));

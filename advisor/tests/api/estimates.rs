@@ -112,6 +112,7 @@ fn refusals_name_their_cause() {
     let cases = [
         (refusal(json!({ "num_hidden_layers": 320 }), "l40s", one()), "too large for l40s: its weights take 132.0 GiB"),
         (refusal(json!({}), "l40s", Request::new(1, 1 << 20, 1)), "fewer tokens"),
+        (refusal(json!({}), "l40s", one().memory_gb(10.0)), "or a higher memory cap"),
         (refusal(json!({}), "h1000", one()), "the device `h1000` is unknown"),
         (refusal(json!({}), "l40s", one().runtime("tgi")), "no runtime `tgi` (it has tensorrt-llm, vllm)"),
         (refusal(json!({}), "l40s", Request::new(0, 1, 1)), "`batch` must be at least 1"),

@@ -74,6 +74,10 @@ fn reads_the_precision_of_quantised_configs() {
         (json!({ "dtype": "float16", "quantization_config": { "quant_method": "awq", "bits": 4 } }), "int4"),
         (json!({ "quantization_config": { "quant_method": "fp8" } }), "fp8"),
         (json!({ "quantization_config": { "load_in_4bit": false, "load_in_8bit": true } }), "int8"),
+        (json!({ "quantization_config": { "quant_method": "modelopt", "quant_algo": "FP8" } }), "fp8"),
+        (json!({ "quantization_config": { "quant_method": "modelopt", "quant_algo": "NVFP4" } }), "nvfp4"),
+        (json!({ "quantization_config": { "quant_method": "exl2", "bits": 4.25 } }), "int4"),
+        (json!({ "torch_dtype": "bfloat16", "quantization": { "group_size": 64, "bits": 4 } }), "int4"),
         (json!({ "quantization_config": packed }), "fp8"),
     ];
     for (changes, expected) in cases {

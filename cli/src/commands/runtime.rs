@@ -12,6 +12,9 @@ use crate::output::{TextTable, note, optional, print_json, significant};
 use crate::requests::RequestArgs;
 use crate::weight_file::{WeightArgs, check_destination, load_weights, save_weights};
 
+/// Wide enough for any real runtime, and narrower than a slip of a thousand.
+const USUAL_EFFICIENCIES: std::ops::Range<f64> = 0.03..10.0;
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -79,6 +82,10 @@ impl FitArgs {
         let (mut file, mut runtimes) = (advice.advisor.selector().file().clone(), Vec::new());
         for (name, requests) in by_runtime {
             let mut runtime = fit_runtime(&advice.advisor, &name, &requests).or_bad_input()?;
+            let efficiencies = [runtime.prefill_efficiency, runtime.decode_efficiency];
+            if !efficiencies.iter().any(|efficiency| USUAL_EFFICIENCIES.contains(efficiency)) {
+                note(format!("warning: the times of {name} are far from those of its kernels; check their unit"));
+            }
             runtime.evidence.credit.clone_from(&self.credit);
             file.runtimes.insert(name, serde_json::to_value(&runtime)?);
             runtimes.push(runtime);

@@ -111,3 +111,16 @@ fn bad_requests_are_refused_before_anything_is_written() {
     }
     assert!(!sandbox.path("mine").exists());
 }
+
+#[test]
+fn a_corpus_may_hold_unusable_requests_and_a_wrong_unit_draws_a_warning() {
+    let sandbox = with_models();
+    let time_ms = 1e3 * true_time_s(&sandbox, "small", [1, 64, 64]);
+    let rows = ["h100_sxm,small,f16", "h100_sxm,small,q8_0/f16", "h100_sxm,absent,f16", "card,small,f16"];
+    let rows = String::from_iter(rows.map(|row| format!("{row},mine,64,64,{time_ms}\n")));
+    sandbox.write("times.csv", format!("device,model,kv_dtype,runtime,prompt_tokens,new_tokens,time_s\n{rows}"));
+    sandbox.ok("import times.csv --corpus corpus --op llm_request");
+    let fitted = sandbox.run("runtime fit builtin --corpus corpus --models . --out mine");
+    let warnings = ["`q8_0/f16`", "`absent`", "`card`", "check their unit"];
+    assert!(fitted.status == 0 && warnings.iter().all(|it| fitted.stderr.contains(it)), "{}", fitted.stderr);
+}

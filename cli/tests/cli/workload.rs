@@ -134,3 +134,11 @@ fn bad_input_is_named() {
         sandbox.refuses(RUN, &[cause]);
     }
 }
+
+#[test]
+fn a_list_of_windows_says_which_rows_it_left_out() {
+    let sandbox = Sandbox::new();
+    sandbox.write("trace.csv", "op,m,n,k\nmatmul,1,64,64\ngemm,4096,4096,4096\n");
+    let listed = sandbox.run("workload builtin --device h100_sxm --input trace.csv --list-windows");
+    assert!(listed.status == 0 && listed.stderr.contains("lacks their ops: gemm (1)"), "{}", listed.stderr);
+}

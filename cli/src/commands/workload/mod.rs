@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use kernelfleet_advisor::workload::internal::{Labels, MAX_WINDOW, Survey};
 use kernelfleet_advisor::workload::{Monitor, Patterns, Window};
-use kernelfleet_corpus::Trace;
+use kernelfleet_corpus::{Trace, Unread};
 use kernelfleet_selector::internal::WeightFile;
 use kernelfleet_trainer::PatternFinder;
 
@@ -145,7 +145,8 @@ fn find_patterns(trace: &Trace<'_>, mut monitor: Monitor<'_>, window: NonZeroUsi
 
 fn list_windows(trace: &Trace<'_>, mut monitor: Monitor<'_>, json: bool) -> Outcome {
     let mut windows = Vec::new();
-    for_each_window(trace, &mut monitor, |window| windows.push((window.span(), window.load(), window.pattern())))?;
+    let unread = for_each_window(trace, &mut monitor, |it| windows.push((it.span(), it.load(), it.pattern())))?;
+    report::note_on_lacking_ops(&unread).inspect(|text| note(format!("note: {text}")));
     let columns = ["start", "rows", "class", "pattern", "compute_share", "memory_share", "launch_share"];
     let rows = windows.into_iter().map(|(span, load, pattern)| {
         let place = [span.start, span.end - span.start].map(|rows| rows.to_string());
@@ -156,15 +157,19 @@ fn list_windows(trace: &Trace<'_>, mut monitor: Monitor<'_>, json: bool) -> Outc
     Ok(print_records(&columns.map(str::to_owned), rows, json.then_some(&is_numeric))?)
 }
 
-fn for_each_window<'a>(trace: &Trace<'_>, monitor: &mut Monitor<'a>, mut visit: impl FnMut(Window<'a>)) -> Outcome {
+fn for_each_window<'a>(
+    trace: &Trace<'_>,
+    monitor: &mut Monitor<'a>,
+    mut visit: impl FnMut(Window<'a>),
+) -> Outcome<Unread> {
     let read = trace.read(|problem, count| {
         let closed = monitor.observe_row(problem, count).map_err(|error| error.to_string())?;
         closed.into_iter().for_each(&mut visit);
         Ok(())
     });
-    read.or_bad_input()?;
+    let unread = read.or_bad_input()?;
     monitor.flush().into_iter().for_each(visit);
-    Ok(())
+    Ok(unread)
 }
 
 fn parse_window(text: &str) -> Result<NonZeroUsize, String> {

@@ -120,13 +120,16 @@ impl<'a> Report<'a> {
     }
 }
 
-fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>, windows: u64) -> impl Iterator<Item = String> {
+pub fn note_on_lacking_ops(unread: &Unread) -> Option<String> {
     let ops = Vec::from_iter(unread.ops.iter().map(|(op, rows)| format!("{op} ({rows})"))).join(", ");
+    (unread.rows > 0).then(|| format!("{} rows are left out, as the weight file lacks their ops: {ops}.", unread.rows))
+}
+
+fn notes(unread: &Unread, unmatched: Option<&Pattern<'_>>, windows: u64) -> impl Iterator<Item = String> {
     let columns = Vec::from_iter(unread.columns.iter().map(String::as_str)).join(", ");
     let stray = unmatched.map(|it| 100.0 * it.frequency).filter(|percent| *percent > 100.0 * NOTABLE_UNMATCHED_SHARE);
     let notes = [
-        (unread.rows > 0)
-            .then(|| format!("{} rows are left out, as the weight file lacks their ops: {ops}.", unread.rows)),
+        note_on_lacking_ops(unread),
         (!columns.is_empty()).then(|| format!("These columns are not used: {columns}.")),
         (windows < FEW_WINDOWS)
             .then(|| "The trace has too few windows to show short phases; try a smaller --window.".into()),
