@@ -123,6 +123,6 @@ impl fmt::Display for Bound {
     }
 }
 
-fn as_text<S: Serializer>(basis: &Basis, serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_text<S: Serializer>(basis: &Basis, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(basis)
 }

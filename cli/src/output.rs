@@ -64,6 +64,10 @@ pub fn optional(value: Option<f64>, decimals: usize) -> String {
     value.map_or_else(|| "-".to_owned(), |value| format!("{value:.decimals$}"))
 }
 
+pub fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}
+
 /// Rows of text as CSV or, given a test for which columns hold numbers, as JSON objects.
 pub fn print_records(
     columns: &[String],

@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use kernelfleet_ops::{DefaultValue, Problem};
 use kernelfleet_selector::internal::Setting;
 use kernelfleet_selector::{Basis, Choice};
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::launch::Variants;
 use super::shapes::{Group, Shapes, heaviest};
 use super::{Load, Survey};
+use crate::estimate::as_text;
 
 /// The shapes that matter take this share of their pattern's time.
 const COVERAGE: f64 = 0.95;
@@ -179,8 +180,4 @@ fn total(shapes: &[Shape]) -> Time {
     let bases = shapes.iter().map(|shape| shape.time.basis);
     let basis = bases.fold(Basis::InRange, |weakest, next| std::cmp::max_by_key(weakest, next, |basis| *basis as u8));
     Time { estimated_us: sum(|it| it.estimated_us), low_us: sum(|it| it.low_us), high_us: sum(|it| it.high_us), basis }
-}
-
-fn as_text<S: Serializer>(basis: &Basis, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(basis)
 }

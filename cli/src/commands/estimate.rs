@@ -2,7 +2,7 @@ use std::io;
 use std::path::PathBuf;
 
 use kernelfleet_advisor::{Estimate, Interval, Model, Part, Precision, Request};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::advice::{Advice, load_model};
 use crate::failure::{OrBadInput, Outcome};
@@ -72,12 +72,16 @@ fn figures(estimate: &Estimate) -> [(&'static str, Interval); 4] {
 }
 
 /// Each figure is a plain number, and its interval stands apart.
-fn print_object(estimate: &Estimate, model: &Model, device: &str, request: &Request) -> io::Result<()> {
-    let mut object = json!(estimate);
+pub(super) fn put_figures(object: &mut Value, estimate: &Estimate) {
     for (name, Interval { value, low, high, .. }) in figures(estimate) {
         object[name] = json!(value);
         object["intervals"][name] = json!({ "low": low, "high": high });
     }
+}
+
+fn print_object(estimate: &Estimate, model: &Model, device: &str, request: &Request) -> io::Result<()> {
+    let mut object = json!(estimate);
+    put_figures(&mut object, estimate);
     let context = [
         ("kind", json!("estimate")),
         ("model", json!(model)),

@@ -51,7 +51,7 @@ impl Tables {
         self.tables.iter().flat_map(Table::contests).filter(|rows| Coverage::of(rows) != Coverage::Audit).count()
     }
 
-    /// Whether a file that holds out this share could be scored on the op.
+    /// Whether a file that holds out this share could be scored on a wanted problem.
     pub fn has_audit(&self, holdout: f64, is_wanted: impl Fn(&Problem) -> bool) -> bool {
         self.tables.iter().any(|table| {
             let audits = table.contests().filter(|rows| Coverage::of(rows) == Coverage::Audit);

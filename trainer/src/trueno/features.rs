@@ -2,6 +2,8 @@
 
 use kernelfleet_advisor::{Device, Model, Request};
 
+use crate::stats::dot;
+
 /// The features that get a weight: their places among trueno's 42, and names for its explanations.
 ///
 /// The others are unset or mean something else in some callers, or follow from these. Feature 41 is the measured
@@ -71,7 +73,7 @@ impl Point {
 
     /// Before trueno's limits.
     pub fn line(&self, weights: &Weights) -> f64 {
-        TOKENS_PER_UNIT * self.terms.iter().zip(weights).map(|(term, weight)| term * weight).sum::<f64>()
+        TOKENS_PER_UNIT * dot(&self.terms, weights)
     }
 
     /// Of trueno's answer, as a share of the true rate.

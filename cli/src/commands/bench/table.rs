@@ -7,7 +7,7 @@ use kernelfleet_ops::{Problem, Sample, Status};
 
 use super::line::Line;
 use super::roofline::Roof;
-use crate::output::{TextTable, print_line, significant};
+use crate::output::{TextTable, percent, print_line, significant};
 
 /// Beyond this, the order of close candidates is chance.
 const MAX_VARIATION_PERCENT: f64 = 5.0;
@@ -46,7 +46,7 @@ fn candidates(lines: &[Line]) -> TextTable {
         ("launches", |line| Some(line.spread.launches?.to_string())),
         ("FLOP/s", |line| Some(with_prefix(line.tflops? * 1e12))),
         ("bytes/s", |line| Some(with_prefix(line.gb_per_s? * 1e9))),
-        ("roofline", |line| Some(format!("{:.1}%", 100.0 * line.roofline_share?))),
+        ("roofline", |line| line.roofline_share.map(percent)),
         ("tokens/s", |line| Some(with_prefix(line.tokens_per_s?))),
     ];
     let columns = Vec::from_iter(columns.iter().filter(|(_, cell)| lines.iter().any(|line| cell(line).is_some())));

@@ -3,6 +3,8 @@
 use kernelfleet_advisor::{Assessment, Goal, Recommendation, Stance};
 use serde_json::{Value, json};
 
+use crate::commands::estimate::put_figures;
+
 pub fn report(recommendation: &Recommendation, goal: &Goal, stance: Stance) -> Value {
     let list = |assessments: Vec<&Assessment>| Vec::from_iter(assessments.into_iter().map(configuration));
     json!({
@@ -40,15 +42,7 @@ fn configuration(assessment: &Assessment) -> Value {
         object["memory"] = json!(estimate.memory);
         object["bottleneck"] = json!(estimate.bottleneck());
         object["basis"] = json!(estimate.basis.to_string());
-        for (key, interval) in [
-            ("per_token_s", estimate.per_token_s),
-            ("first_token_s", estimate.first_token_s),
-            ("total_s", estimate.total_s),
-            ("tokens_per_s", estimate.tokens_per_s),
-        ] {
-            object[key] = json!(interval.value);
-            object["intervals"][key] = json!({ "low": interval.low, "high": interval.high });
-        }
+        put_figures(&mut object, estimate);
     }
     object
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use kernelfleet_selector::internal::Evaluation;
 use maud::{Markup, html};
 
-use super::text::{self, percent};
+use super::text;
+use crate::output::percent;
 
 const ROWS: usize = 12;
 

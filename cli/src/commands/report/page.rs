@@ -10,6 +10,7 @@ use super::budget::{Budget, MAX_OPS, omission};
 use super::facet::{facets, largest};
 use super::{accuracy, importance, misses, roofline, summary, text, winners};
 use crate::commands::eval::Scored;
+use crate::output::percent;
 use crate::samples::describe_chosen;
 
 /// Holds the browser to what the page promises: no script and no request.
@@ -118,7 +119,7 @@ fn provenance(scored: &Scored) -> Markup {
                 dt { "Weight file's checksum" } dd { code { (text::name(&scored.file.checksum)) } }
                 dt { "Training rows' digest" } dd { code { (text::name(&provenance.corpus_digest)) } }
                 dt { "Training" }
-                dd { "seed " (provenance.seed) ", " (text::percent(provenance.holdout)) " of problems held out" }
+                dd { "seed " (provenance.seed) ", " (percent(provenance.holdout)) " of problems held out" }
                 @if !provenance.credit.is_empty() { dt { "Credit" } dd { (provenance.credit) } }
                 dt { "Written by" } dd { "kernelfleet " (env!("CARGO_PKG_VERSION")) }
             }

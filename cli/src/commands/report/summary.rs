@@ -4,8 +4,9 @@ use kernelfleet_trainer::{Contest, Summary};
 use maud::{Markup, html};
 
 use super::budget::{Budget, omission};
-use super::text::{self, percent};
+use super::text;
 use crate::output::optional;
+use crate::output::percent;
 
 /// Each op's contests and summaries. It shows the worst device, which a mean would hide.
 pub fn by_op(ops: &[(&[&Contest], Vec<&Summary>)]) -> Markup {

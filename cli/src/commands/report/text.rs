@@ -43,10 +43,6 @@ pub fn duration(time_us: f64) -> String {
     format!("{}\u{a0}{unit}", number(time_us / scale))
 }
 
-pub fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
-}
-
 /// Such as "1 problem" or "2 problems".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -5,7 +5,7 @@ use std::io;
 use kernelfleet_advisor::workload::internal::{Labels, OpAdvice, Time};
 
 use super::report::{Pattern, Report};
-use crate::output::{TextTable, print_line, significant};
+use crate::output::{TextTable, percent, print_line, significant};
 
 /// `--json` and the campaign have them all.
 const LISTED_SHAPES: usize = 5;
@@ -91,8 +91,4 @@ fn milliseconds(time: &Time) -> String {
 
 fn name(pattern: Option<&str>) -> &str {
     pattern.unwrap_or("unmatched")
-}
-
-fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
 }
